@@ -1,0 +1,11 @@
+# NVIDIA Pascal (P100). It has no matrix instructions.
+format: 1
+name: sm60
+language: cuda
+architecture: sm_60
+wave_size: 32
+shared_memory: 49152
+max_threads: 1024
+max_blocks: 2147483647
+registers: 255
+processors: 56

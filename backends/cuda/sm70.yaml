@@ -1,0 +1,17 @@
+# NVIDIA Volta (V100).
+format: 1
+extends: sm60
+name: sm70
+architecture: sm_70
+shared_memory: 98304
+processors: 80
+instructions:
+  # One instruction does four 8x8x4 products, which are taken here as one of 16x16x4.
+  - name: mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32
+    shape: [16, 16, 4]
+    nominal_shape: [8, 8, 4]
+    operands: [f16]
+    accumulator: f32
+    a: m0 m1 - m3 m2 ; k0 k1
+    b: n0 n1 n3 - n2 ; k0 k1
+    c: m0 n1 n3 m3 m2 ; n0 m1 n2

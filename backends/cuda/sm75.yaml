@@ -1,0 +1,23 @@
+# NVIDIA Turing (T4, RTX 20).
+format: 1
+extends: sm60
+name: sm75
+architecture: sm_75
+shared_memory: 65536
+processors: 40
+features: [load_matrix]
+instructions:
+  - name: mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32
+    shape: [16, 8, 8]
+    operands: [f16]
+    accumulator: f32
+    a: k1 k2 m0 m1 m2 ; k0 m3
+    b: k1 k2 n0 n1 n2 ; k0
+    c: n1 n2 m0 m1 m2 ; n0 m3
+  - name: mma.sync.aligned.m8n8k16.row.col.s32.{a}.{b}.s32
+    shape: [8, 8, 16]
+    operands: [s8, u8, s8*u8, u8*s8]
+    accumulator: s32
+    a: k2 k3 m0 m1 m2 ; k0 k1
+    b: k2 k3 n0 n1 n2 ; k0 k1
+    c: n1 n2 m0 m1 m2 ; n0

@@ -1,0 +1,15 @@
+# NVIDIA Hopper (H100, H200). Code for sm_90a runs on no other generation.
+format: 1
+extends: sm80
+name: sm90
+architecture: sm_90a
+shared_memory: 232448
+processors: 132
+instructions:
+  # Four warps issue it together. The row gives its first 8 columns; {n} is the consumer's width.
+  - name: wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{a}.{b}
+    pipeline: specialised
+    shape: [64, 8, 16]
+    operands: [f16, bf16]
+    accumulator: f32
+    c: n1 n2 m0 m1 m2 m4 m5 ; n0 m3

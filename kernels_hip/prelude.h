@@ -1,0 +1,51 @@
+// HIP's words for what the shared source needs. Only attributes and builtins are used, so the
+// source compiles with no headers and no device library: under hipRTC, hipcc or plain clang.
+
+#define PG_DEVICE __attribute__((device, always_inline)) inline
+#define PG_CONSTEXPR __attribute__((host, device, always_inline)) constexpr
+// Hygon's compiler assumes at most 256 threads in a block unless it is told otherwise.
+#define PG_KERNEL(threads) \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads)))
+
+// A build that supplies the matrix builtins as functions defines this itself.
+#ifndef PG_HAS_BUILTIN
+#define PG_HAS_BUILTIN(name) __has_builtin(name)
+#endif
+
+// The operand types of the matrix builtins.
+using f16x4 = _Float16 __attribute__((vector_size(8)));
+using s16x4 = short __attribute__((vector_size(8)));
+using f32x2 = float __attribute__((vector_size(8)));
+using s32x2 = int __attribute__((vector_size(8)));
+using s64x1 = long;
+using f32x4 = float __attribute__((vector_size(16)));
+using s32x4 = int __attribute__((vector_size(16)));
+
+PG_DEVICE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+PG_DEVICE unsigned block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+
+// The barrier alone only makes the waves meet; the fences order their memory accesses around it.
+PG_DEVICE void block_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+PG_DEVICE float power_of_two(float x) { return __builtin_exp2f(x); }
+PG_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+
+#ifndef PG_EMULATOR  // The emulator has its own shared memory, and not every host has _Float16.
+
+PG_DEVICE char* shared_base() {
+  extern __attribute__((shared, aligned(16))) char shared_memory[];
+  return shared_memory;
+}
+
+PG_DEVICE float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+
+PG_DEVICE unsigned floats_to_halves(float low, float high) {
+  using f16x2 = _Float16 __attribute__((vector_size(4)));
+  return __builtin_bit_cast(unsigned, f16x2{_Float16(low), _Float16(high)});
+}
+
+#endif  // PG_EMULATOR

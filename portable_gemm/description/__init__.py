@@ -1,0 +1,1 @@
+"""What a kernel and a target are, and all validation and sizing."""

@@ -1,0 +1,204 @@
+"""Reads the YAML files that users write, within stated limits, and keeps line numbers for errors.
+
+The tree is built from the parser's events, so no tag is ever acted on, and every scalar stays
+text until the field that it belongs to reads it.
+"""
+
+import codecs
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from portable_gemm.description.values import parse_count, parse_list, plain_name
+from portable_gemm.errors import ArgumentError, Error, unknown_name
+
+T = TypeVar("T")
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 8 << 20
+MAX_DEPTH = 16
+MAX_VALUES = 1_000_000  # Aliases count as all that they stand for.
+
+_NULLS = ("", "~", "null", "none")
+_REQUIRED: Any = object()
+
+
+class FileError(ArgumentError):
+    """An error that already names its file and line."""
+
+
+class Section:
+    """A mapping in a file. Keys match in any letter case, with or without separators."""
+
+    def __init__(self, path: Path, line: int) -> None:
+        self.path = path
+        self.line = line
+        self.entries: dict[str, tuple[str, int, Any]] = {}  # plain key: (key, line, value)
+
+    def __contains__(self, key: str) -> bool:
+        return self.entries.get(plain_name(key), (key, 0, None))[2] is not None
+
+    def __repr__(self) -> str:
+        return "a mapping"
+
+    @contextmanager
+    def blame(self, key: str = "") -> Iterator[None]:
+        """Put the file, and the line of `key` or of this section, in front of errors."""
+        try:
+            yield
+        except FileError:
+            raise
+        except Error as error:
+            _, line, _ = self.entries.get(plain_name(key), (key, self.line, None))
+            raise FileError(f"{self.path}:{line}: {error}") from None
+
+    def allow_only(self, known: Collection[str]) -> None:
+        allowed = {plain_name(key) for key in known}
+        for plain, (key, _, _) in self.entries.items():
+            if plain not in allowed:
+                with self.blame(key):
+                    raise unknown_name("key", key, known)
+
+    def read(self, key: str, parse: Callable[[str, Any], T], default: T = _REQUIRED) -> T:
+        """`parse(key, value)`, or `default` where the key is absent or null."""
+        with self.blame(key):
+            if key in self:
+                return parse(key, self.entries[plain_name(key)][2])
+            if default is _REQUIRED:
+                raise ArgumentError(f"the key {key!r} is missing")
+            return default
+
+
+def parse_section(what: str, value: object) -> Section:
+    if not isinstance(value, Section):
+        raise ArgumentError(f"{what} must be a mapping of keys to values; got {value!r}")
+    return value
+
+
+def parse_sections(what: str, value: object) -> list[Section]:
+    return [parse_section(f"each item of {what}", item) for item in parse_list(what, value)]
+
+
+def read_document(path: Path) -> Section:
+    """The mapping that a file holds, less its optional `format` key, which is checked here."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        documents = _TreeBuilder(path, yaml.parse(_read_text(path), loader)).documents()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise FileError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise FileError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    if not documents:
+        raise FileError(f"{path}: the file is empty")
+    top = documents[0]
+    if len(documents) > 1 or not isinstance(top, Section):
+        raise FileError(f"{path}: the file must hold one mapping of keys to values")
+    version = top.read("format", parse_count, FORMAT_VERSION)
+    if version > FORMAT_VERSION:
+        raise FileError(
+            f"{path}: the file has format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade portable_gemm"
+        )
+    top.entries.pop("format", None)
+    return top
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise FileError(f"{path}: the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    try:
+        return content.decode(_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise FileError(f"{path}:{line}: the text is not UTF-8 or UTF-16; save it so") from None
+
+
+def _encoding(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if 0 in content[:2]:  # No mark, but a file starts with an ASCII character.
+        return "utf-16-be" if content[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+class _TreeBuilder:
+    """Turns events into sections, lists, text and None."""
+
+    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
+        self.path = path
+        self.events = events
+        self.anchors: dict[str | None, tuple[Any, int]] = {}  # name: (value, values within it)
+        self.value_count = 0
+
+    def documents(self) -> list[Any]:
+        values = [self._value(e, 0) for e in self.events if isinstance(e, yaml.NodeEvent)]
+        return [value for value in values if value is not None]
+
+    def _refuse(self, event: yaml.Event, reason: str) -> FileError:
+        return FileError(f"{self.path}:{_line(event)}: {reason}")
+
+    def _count(self, event: yaml.Event, values: int) -> None:
+        self.value_count += values
+        if self.value_count > MAX_VALUES:
+            raise self._refuse(event, f"more than {MAX_VALUES:,} values, with aliases expanded")
+
+    def _children(self) -> Iterator[yaml.NodeEvent]:
+        while isinstance(event := next(self.events), yaml.NodeEvent):
+            yield event
+
+    def _value(self, event: yaml.NodeEvent, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self._refuse(event, f"the alias *{event.anchor} has no anchor before it")
+            value, size = self.anchors[event.anchor]
+            self._count(event, size)
+            return value
+        if depth > MAX_DEPTH:
+            raise self._refuse(event, f"values are nested more than {MAX_DEPTH} deep")
+        if (tag := getattr(event, "tag", None)) and "python" in tag:
+            raise self._refuse(event, f"the tag {tag!r} is not allowed")
+        count_before = self.value_count
+        self._count(event, 1)
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if not event.style and event.value.lower() in _NULLS else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(child, depth + 1) for child in self._children()]
+        else:
+            value = self._section(event, depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.value_count - count_before
+        return value
+
+    def _section(self, start: yaml.Event, depth: int) -> Section:
+        section = Section(self.path, _line(start))
+        merged: list[Any] = []
+        children = self._children()
+        for event in children:
+            key, value = self._value(event, depth), self._value(next(children), depth)
+            if not isinstance(key, str):
+                raise self._refuse(event, f"a key must be text; got {key!r}")
+            if key == "<<":
+                merged += value if isinstance(value, list) else [value]
+            elif (first := section.entries.get(plain_name(key))) is not None:
+                raise self._refuse(event, f"the key {key!r} is repeated; line {first[1]} has it")
+            else:
+                section.entries[plain_name(key)] = key, _line(event), value
+        with section.blame():
+            for other in merged:
+                section.entries = parse_section("<<", other).entries | section.entries
+        return section
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1

@@ -1,0 +1,138 @@
+"""A multiply-add instruction as a row of data: shape, types, spelling and lane layouts."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from portable_gemm.description.documents import Section, parse_sections
+from portable_gemm.description.elements import ElementType, parse_type
+from portable_gemm.description.kernel import parse_pipeline
+from portable_gemm.description.lanes import LaneLayout, bits, log2, parse_lane_layout
+from portable_gemm.description.values import (
+    parse_count,
+    parse_list,
+    parse_shape,
+    parse_text,
+    power_of_two_factor,
+)
+from portable_gemm.errors import ArgumentError
+
+WARPGROUP_THREADS = 128
+
+_KEYS = (
+    *("name", "shape", "nominal_shape", "operands", "accumulator", "pipeline"),
+    *("a", "b", "c", "builtins", "trailing_zeros"),
+)
+
+
+class Builtin(NamedTuple):
+    """One spelling of an instruction as a compiler builtin, and the type of its A and B."""
+
+    name: str
+    operand: str
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """A matrix instruction with no `builtins` is written as inline PTX, and `name` is its opcode."""
+
+    name: str
+    shape: tuple[int, int, int]
+    a_type: ElementType
+    b_type: ElementType
+    accumulator: ElementType
+    a: LaneLayout | None  # None where the instruction reads its operands from shared memory.
+    b: LaneLayout | None
+    c: LaneLayout
+    op_class: str = "tensorop"
+    pipeline: str = "warp"
+    nominal_shape: tuple[int, int, int] | None = None  # The vendor's, if it differs from `shape`.
+    builtins: tuple[Builtin, ...] = ()
+    trailing_zeros: int = 0
+
+
+def simt_instruction(wave_size: int, accumulator: ElementType) -> Instruction:
+    """One scalar multiply-add in every lane, seen as an outer product across the wave."""
+    m, n = 8, wave_size // 8
+    m_bits, n_bits = bits("m", 1, m), bits("n", 1, n)
+    return Instruction(
+        name=f"simt_{accumulator}",
+        shape=(m, n, 1),
+        a_type=accumulator,
+        b_type=accumulator,
+        accumulator=accumulator,
+        a=LaneLayout((None,) * log2(n) + m_bits, ()),
+        b=LaneLayout(n_bits + (None,) * log2(m), ()),
+        c=LaneLayout(n_bits + m_bits, ()),
+        op_class="simt",
+        nominal_shape=(1, 1, 1),
+    )
+
+
+def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
+    """The instructions of one row of a target file: one for each of its operand types."""
+    row.allow_only(_KEYS)
+    shape = m, n, k = row.read("shape", _parse_instruction_shape)
+    pipeline = row.read("pipeline", parse_pipeline, "warp")
+
+    def layout(key: str, lanes: int, **extents: int) -> LaneLayout:
+        result = row.read(key, parse_lane_layout)
+        with row.blame(key):
+            result.check(key, lanes, extents)
+        return result
+
+    in_registers = pipeline == "warp"
+    a = layout("a", wave_size, m=m, k=k) if in_registers else None
+    b = layout("b", wave_size, n=n, k=k) if in_registers else None
+    c = layout("c", wave_size if in_registers else WARPGROUP_THREADS, m=m, n=n)
+    with row.blame("c"):
+        if None in c.lane:
+            raise ArgumentError("c cannot ignore a lane bit")
+    return [
+        Instruction(
+            name=_read_symbol(row, "name", a_type, b_type),
+            shape=shape,
+            a_type=a_type,
+            b_type=b_type,
+            accumulator=row.read("accumulator", parse_type),
+            a=a,
+            b=b,
+            c=c,
+            pipeline=pipeline,
+            nominal_shape=row.read("nominal_shape", parse_shape, None),
+            builtins=_read_builtins(row, a_type, b_type),
+            trailing_zeros=row.read("trailing_zeros", lambda w, v: parse_count(w, v, 0, 8), 0),
+        )
+        for a_type, b_type in row.read("operands", _parse_type_pairs)
+    ]
+
+
+def _parse_instruction_shape(what: str, value: object) -> tuple[int, int, int]:
+    shape = parse_shape(what, value, highest=256)
+    if any(power_of_two_factor(extent) != extent for extent in shape):
+        raise ArgumentError(f"an instruction's shape must be powers of two; got {shape}")
+    return shape
+
+
+def _parse_type_pairs(what: str, value: Any) -> list[tuple[ElementType, ElementType]]:
+    """`[f16, s8*u8]`: A and B both f16, or A s8 and B u8."""
+    pairs = [parse_text(what, item).partition("*") for item in parse_list(what, value)]
+    return [(parse_type(what, a), parse_type(what, b or a)) for a, _, b in pairs]
+
+
+def _read_builtins(row: Section, a_type: ElementType, b_type: ElementType) -> tuple[Builtin, ...]:
+    builtins = []
+    for entry in row.read("builtins", parse_sections, []):
+        entry.allow_only(Builtin._fields)
+        builtins.append(Builtin(*(_read_symbol(entry, k, a_type, b_type) for k in Builtin._fields)))
+    return tuple(builtins)
+
+
+def _read_symbol(section: Section, key: str, a_type: ElementType, b_type: ElementType) -> str:
+    """A name that goes into generated source, and so may hold nothing that could end it."""
+    text = section.read(key, parse_text).lower()
+    symbol = text.replace("{a}", a_type.name).replace("{b}", b_type.name)
+    if not re.fullmatch(r"[a-z_](?:[a-z0-9_.]|\{n\})*", symbol):
+        with section.blame(key):
+            raise ArgumentError(f"{key} may hold only letters, digits, '_' and '.'; got {text!r}")
+    return symbol

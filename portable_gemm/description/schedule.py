@@ -1,0 +1,219 @@
+"""A kernel fitted to a target: its instruction, its sizes, and whether it can run at all."""
+
+import functools
+from dataclasses import dataclass
+from math import prod
+
+from portable_gemm.description.elements import ElementType, Operand, parse_type
+from portable_gemm.description.instruction import (
+    WARPGROUP_THREADS,
+    Instruction,
+    simt_instruction,
+)
+from portable_gemm.description.kernel import (
+    Kernel,
+    accumulator_type,
+    multiplied_type,
+    operands,
+    transposed,
+)
+from portable_gemm.description.target import Target
+from portable_gemm.description.values import format_shape, power_of_two_factor
+from portable_gemm.errors import UnsupportedError
+
+VECTOR_BYTES = 16  # The widest access that one lane can make.
+LINE_BYTES = 128  # One pass over the shared-memory banks, and the span of a swizzle.
+MAX_SUMS_PER_LANE = 512  # Far past any register file; this only bounds the compile time.
+
+# The specialised pipeline's epilogue: each warp stores its rows through two buffers, in turn.
+STORE_ROWS = 16
+STORE_BUFFERS = 2
+BARRIER_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`kernel` is as the device sees it, so its operands are already swapped if that was asked."""
+
+    kernel: Kernel
+    target: Target
+    instruction: Instruction
+
+    @property
+    def a(self) -> Operand:
+        return operands(self.kernel)[0]
+
+    @property
+    def b(self) -> Operand:
+        return operands(self.kernel)[1]
+
+    @property
+    def result(self) -> Operand:
+        return operands(self.kernel)[2]
+
+    @property
+    def addend_type(self) -> ElementType:
+        return parse_type("c", self.kernel.addend_type or self.result.type)
+
+    @property
+    def bias_type(self) -> ElementType:
+        return parse_type("bias", self.kernel.bias_type or self.result.type)
+
+    @property
+    def specialised(self) -> bool:
+        return self.kernel.pipeline == "specialised"
+
+    @property
+    def instruction_name(self) -> str:
+        return self.instruction.name.replace("{n}", str(self.kernel.warp[1]))
+
+    @property
+    def warps(self) -> tuple[int, ...]:
+        """How many warps (in the specialised pipeline, consumers) lie along m, n and k."""
+        return tuple(b // w for b, w in zip(self.kernel.threadblock, self.kernel.warp, strict=True))
+
+    @property
+    def threads(self) -> int:
+        if self.specialised:
+            return (prod(self.warps) + 1) * WARPGROUP_THREADS  # One more for the producer.
+        return prod(self.warps) * self.target.wave_size
+
+    @property
+    def sums_per_lane(self) -> int:
+        return self.kernel.warp[0] * self.kernel.warp[1] >> len(self.instruction.c.lane)
+
+    @property
+    def alignment(self) -> tuple[int, ...]:
+        """Elements in one access to A, B and the result."""
+        widest = [VECTOR_BYTES // operand.type.size for operand in operands(self.kernel)]
+        # One store must not reach into the next warp's tile.
+        widest[2] = min(widest[2], power_of_two_factor(self.kernel.warp[self.result.row_major]))
+        return tuple(map(min, widest, self.kernel.alignment or widest))
+
+    @property
+    def stores_by_tensor_map(self) -> bool:
+        whole_vectors = self.alignment[2] * self.result.type.size == VECTOR_BYTES
+        return self.specialised and self.result.row_major and whole_vectors
+
+    @property
+    def stage_bytes(self) -> int:
+        m, n, k = self.kernel.threadblock
+        return (m * self.a.type.size + n * self.b.type.size) * k
+
+    @property
+    def staging_shape(self) -> tuple[int, int]:
+        """(lines, bytes from line to line) of the sums that one warp stages for the epilogue.
+
+        A line runs along the result's contiguous axis; a vector's padding spreads the banks.
+        """
+        along = int(self.result.row_major)
+        line_bytes = self.kernel.warp[along] * self.instruction.accumulator.size
+        return self.instruction.shape[1 - along], line_bytes + VECTOR_BYTES
+
+    @property
+    def shared_bytes(self) -> int:
+        stages = self.kernel.stages
+        if self.specialised:
+            store_warps = prod(self.warps) * WARPGROUP_THREADS // self.target.wave_size
+            store_bytes = store_warps * STORE_BUFFERS * STORE_ROWS * LINE_BYTES
+            return stages * (self.stage_bytes + 2 * BARRIER_BYTES) + store_bytes
+        return max(stages * self.stage_bytes, prod(self.warps) * prod(self.staging_shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def fit(kernel: Kernel, target: Target) -> Schedule:
+    """The schedule of `kernel` on `target`, or an `UnsupportedError` with the numbers."""
+    if kernel.swap_operands:
+        kernel = transposed(kernel)
+    schedule = Schedule(kernel, target, _choose_instruction(kernel, target))
+    if schedule.specialised:
+        _check_specialised_tiles(schedule)
+    else:
+        _check_warp_tiles(schedule)
+    _check_limits(schedule)
+    return schedule
+
+
+def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
+    a, b = (multiplied_type(operand.type, kernel.precision) for operand in operands(kernel)[:2])
+    matrix = [i for i in target.instructions if (i.a_type, i.b_type) == (a, b)]
+    offered = [*matrix, simt_instruction(target.wave_size, accumulator_type(a))]
+    offered = [i for i in offered if i.pipeline == kernel.pipeline]
+    wanted = [i for i in offered if _is_asked_for(i, kernel)]
+    if not wanted:
+        asked = [kernel.op_class, kernel.instruction and format_shape(kernel.instruction)]
+        others = ", ".join(f"{format_shape(i.shape)} ({i.op_class})" for i in offered)
+        raise UnsupportedError(
+            f"{target.name} has no {''.join(f'{word} ' for word in asked if word)}instruction "
+            f"for {a} by {b} in the {kernel.pipeline} pipeline"
+            + (f"; it has {others}" if others else "")
+        )
+    # Never drop from the matrix units to SIMT unasked: a tile that fits none of them is refused.
+    same_class = [i for i in wanted if i.op_class == wanted[0].op_class]
+    best = next((i for i in same_class if _divides(i, kernel)), None)
+    if best is None:
+        raise UnsupportedError(
+            f"the warp tile {format_shape(kernel.warp)} must be a multiple of "
+            f"{format_shape(same_class[-1].shape)}, {target.name}'s instruction for {a}"
+        )
+    return best
+
+
+def _is_asked_for(instruction: Instruction, kernel: Kernel) -> bool:
+    m, _, k = instruction.shape
+    shapes = [None, instruction.shape, instruction.nominal_shape]
+    if instruction.pipeline == "specialised":
+        shapes.append((m, kernel.warp[1], k))  # One instruction spans the consumer's width.
+    return kernel.op_class in (None, instruction.op_class) and kernel.instruction in shapes
+
+
+def _divides(instruction: Instruction, kernel: Kernel) -> bool:
+    return all(w % i == 0 for w, i in zip(kernel.warp, instruction.shape, strict=True))
+
+
+def _check_warp_tiles(schedule: Schedule) -> None:
+    """The swizzle works on 16-byte pieces of eight rows, which two warps must not share."""
+    m, n, k = warp = schedule.kernel.warp
+    if any(extent % 8 for extent in warp):
+        raise UnsupportedError(f"the warp tile {format_shape(warp)} must be a multiple of 8x8x8")
+    for name, operand, rows, columns in (("a", schedule.a, m, k), ("b", schedule.b, k, n)):
+        row_bytes = (columns if operand.row_major else rows) * operand.type.size
+        if row_bytes % VECTOR_BYTES:
+            raise UnsupportedError(
+                f"the warp tile {format_shape(warp)} spans {row_bytes} contiguous bytes of {name}; "
+                f"that must be a multiple of {VECTOR_BYTES}"
+            )
+
+
+def _check_specialised_tiles(schedule: Schedule) -> None:
+    kernel = schedule.kernel
+    line = LINE_BYTES // schedule.a.type.size
+    m, n, k = kernel.threadblock
+    needs = {
+        f"a threadblock k of {line}": k == line,
+        f"a threadblock n that is a multiple of {line}, up to 256": n % line == 0 and n <= 256,
+        "a threadblock m of at most 256": m <= 256,
+        "one or two consumers, stacked along m": schedule.warps in ((1, 1, 1), (2, 1, 1)),
+        "at most 128 sums in each thread": schedule.sums_per_lane <= 128,
+        "at least 2 stages": kernel.stages >= 2,
+        "a and b aligned to 16 bytes": min(schedule.alignment[:2]) * schedule.a.type.size == 16,
+    }
+    if unmet := [need for need, holds in needs.items() if not holds]:
+        raise UnsupportedError(f"the specialised pipeline needs {' and '.join(unmet)}; got {kernel}")
+
+
+def _check_limits(schedule: Schedule) -> None:
+    target = schedule.target
+    for what, needed, limit in (
+        ("bytes of shared memory", schedule.shared_bytes, target.shared_memory),
+        ("threads in a block", schedule.threads, target.max_threads),
+    ):
+        if needed > limit:
+            raise UnsupportedError(
+                f"the kernel needs {needed:,} {what}; {target.name} has {limit:,}"
+            )
+    if schedule.sums_per_lane > MAX_SUMS_PER_LANE:
+        raise UnsupportedError(
+            f"the kernel needs {schedule.sums_per_lane:,} registers in each lane for its sums; "
+            f"{target.name} has {target.registers}"
+        )

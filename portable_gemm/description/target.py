@@ -1,0 +1,143 @@
+"""Targets: a GPU's limits and instructions, read from a file."""
+
+import functools
+import os
+import re
+from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from portable_gemm.description.documents import Section, parse_sections, read_document
+from portable_gemm.description.instruction import Instruction, read_instructions
+from portable_gemm.description.values import (
+    parse_count,
+    parse_list,
+    parse_name,
+    parse_text,
+    plain_name,
+)
+from portable_gemm.errors import ArgumentError, ArgumentTypeError, unknown_name
+from portable_gemm.resources import data_folder
+
+FEATURES = ("load_matrix", "async_copy", "bf16_convert")
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """docs/targets.md describes the fields. Targets compare by identity, which is quick."""
+
+    name: str
+    language: str
+    architecture: str
+    wave_size: int
+    shared_memory: int
+    max_threads: int
+    max_blocks: int
+    registers: int
+    processors: int
+    features: frozenset[str] = frozenset()
+    instructions: tuple[Instruction, ...] = ()
+
+
+def builtin_targets() -> dict[str, Path]:
+    """The files that ship with the package, by name."""
+    return {path.stem: path for path in sorted(data_folder("backends").glob("*/*.yaml"))}
+
+
+def find_target(name: object) -> Target:
+    """The target with this name, such as `sm_75` or `gfx928:sramecc+:xnack-`, or in this file."""
+    if isinstance(name, Target):
+        return name
+    if not isinstance(name, (str, os.PathLike)):
+        raise ArgumentTypeError(f"a target is a name or the path of a target file; got {name!r}")
+    text = os.fspath(name).strip()
+    if builtin := _builtin_target(text):
+        return builtin
+    path = Path(os.path.expanduser(text))
+    if not (os.path.isfile(path) or os.sep in text or path.suffix.lower() in (".yaml", ".yml")):
+        raise unknown_name("target", text, [*builtin_targets(), "the path of a target file"])
+    changed = path.stat().st_mtime_ns if os.path.exists(path) else 0
+    return _read_target(path.absolute(), changed)
+
+
+def _builtin_target(name: str) -> Target | None:
+    files = builtin_targets()
+    plain = plain_name(name.partition(":")[0])
+    path = files.get(plain) or files.get(plain.removesuffix("a"))  # sm_90a is sm90.
+    return _read_target(path, 0) if path else None
+
+
+@functools.lru_cache(maxsize=64)
+def _read_target(path: Path, _changed: int) -> Target:
+    document = read_document(path)
+    document.allow_only(["format", "extends", *(field.name for field in fields(Target))])
+    base = document.read("extends", _parse_base, None)
+    values: dict[str, Any] = {}
+    for field in fields(Target):
+        inherited = getattr(base, field.name) if base else field.default
+        if field.name == "instructions":
+            values[field.name] = _read_rows(document, values["wave_size"], inherited)
+        elif inherited is MISSING:
+            values[field.name] = document.read(field.name, _PARSERS[field.name])
+        else:
+            values[field.name] = document.read(field.name, _PARSERS[field.name], inherited)
+    return Target(**values)
+
+
+def _read_rows(
+    document: Section, wave_size: int, inherited: tuple[Instruction, ...]
+) -> tuple[Instruction, ...]:
+    """The file's own instructions, then those of its base that it does not replace."""
+    rows = document.read("instructions", parse_sections, [])
+    own = [instruction for row in rows for instruction in read_instructions(row, wave_size)]
+    replaced = {instruction.name for instruction in own}
+    kept = [instruction for instruction in inherited if instruction.name not in replaced]
+    with document.blame("wave_size"):
+        if any(i.pipeline == "warp" and 1 << len(i.c.lane) != wave_size for i in kept):
+            raise ArgumentError(f"the inherited instructions are not for {wave_size} lanes")
+    return (*own, *kept)
+
+
+def _parse_base(what: str, value: object) -> Target:
+    base = _builtin_target(parse_text(what, value))
+    if base is None:
+        raise unknown_name("built-in target", value, builtin_targets())
+    return base
+
+
+def _parse_identifier(what: str, value: object) -> str:
+    text = parse_text(what, value).lower()
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", text):
+        raise ArgumentError(f"{what} must be a letter, then letters, digits or '_'; got {text!r}")
+    return text
+
+
+def _parse_language(what: str, value: object) -> str:
+    folders = sorted({path.parent.name for path in builtin_targets().values()})
+    return parse_name(what, value, dict.fromkeys(folders, ()))
+
+
+def _parse_wave_size(what: str, value: object) -> int:
+    size = parse_count(what, value)
+    if size not in (32, 64):
+        raise ArgumentError(f"{what} must be 32 or 64; got {size}")
+    return size
+
+
+def _parse_features(what: str, value: object) -> frozenset[str]:
+    known = dict.fromkeys(FEATURES, ())
+    return frozenset(parse_name("feature", item, known) for item in parse_list(what, value))
+
+
+_PARSERS: dict[str, Any] = {
+    "name": _parse_identifier,
+    "language": _parse_language,
+    "architecture": _parse_identifier,
+    "wave_size": _parse_wave_size,
+    "shared_memory": functools.partial(parse_count, highest=1 << 20),
+    "max_threads": functools.partial(parse_count, lowest=64, highest=1024),
+    "max_blocks": functools.partial(parse_count, highest=2**31 - 1),
+    "registers": parse_count,
+    "processors": functools.partial(parse_count, highest=1 << 16),
+    "features": _parse_features,
+}

@@ -1,0 +1,30 @@
+"""Writes files whole or not at all."""
+
+import os
+import secrets
+from pathlib import Path
+
+from portable_gemm.errors import ArgumentError
+
+
+def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Give `path` this content in one step: a reader sees the old file or the new one."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Write a file that the user asked for, making its folder if need be."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)  # A pipe or a device must not be replaced by a file.
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path.resolve(), content)
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None

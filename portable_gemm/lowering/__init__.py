@@ -1,0 +1,1 @@
+"""(Kernel, Target) to source, as a pure function."""

@@ -1,0 +1,39 @@
+// What a launch passes to a kernel. lowering/arguments.py packs the same fields in this order.
+
+// A number, or the address of one in device memory.
+struct Scalar {
+  const char* address;
+  alignas(8) Compute value;
+
+  PG_DEVICE Compute get() const { return address ? load_global<Compute, 1>(address).get(0) : value; }
+};
+
+// Strides are in bytes. They may be negative, or zero for a broadcast.
+struct Strides {
+  s64 outer_batch, inner_batch, row, column;
+  // How many elements one aligned access may take, going down a column and along a row.
+  s32 run_down, run_along;
+
+  PG_DEVICE s64 offset(s64 outer, s64 inner, s64 at_row, s64 at_column) const {
+    return outer * outer_batch + inner * inner_batch + at_row * row + at_column * column;
+  }
+};
+
+struct Arguments {
+  const char* a;
+  const char* b;
+  const char* c;     // Null if there is none.
+  const char* bias;  // Likewise.
+  char* d;
+  Scalar alpha, beta;
+
+  Strides a_strides, b_strides, c_strides, bias_strides, d_strides;
+  s64 m, n, k;
+  s64 outer_batches, inner_batches;
+  s64 slices, slice_k;    // Split-K: how many slices there are, and the k that each covers.
+  s64 tiles_m, tiles_n;   // In clusters, where there are clusters.
+  s64 first_work, end_work, blocks;  // This launch's share of the work, and its grid.
+};
+
+// How much of a tile lies before the edge, which is `left` elements from its start.
+PG_DEVICE int within(s64 left, int tile) { return int(larger<s64>(0, smaller<s64>(left, tile))); }

@@ -1,0 +1,109 @@
+// Moves one operand's tiles from global to shared memory.
+//
+// A tile keeps its operand's layout: `inner` is the contiguous axis and `outer` the other. In shared
+// memory it is cut into panels of PANEL_BYTES along `inner`, and swizzle() moves 16-byte chunks
+// within each 128-byte line so that neither these stores nor the fragment loads conflict on banks.
+
+template <class Op>
+PG_CONSTEXPR u32 tile_offset(u32 outer, u32 inner) {
+  const u32 bytes = inner * sizeof(typename Op::Element);
+  const u32 row = bytes / Op::PANEL_BYTES * Op::OUTER + outer;
+  return (row * Op::PANEL_BYTES + bytes % Op::PANEL_BYTES) ^ Op::swizzle(outer);
+}
+
+struct Source {
+  const char* address;
+  bool valid;  // If not, the address is never touched and zeros are taken instead.
+};
+
+// Says where each element of a block's slab of a strided matrix comes from.
+template <class Op>
+struct StridedReader {
+  const char* origin;
+  s64 mn_stride, k_stride, k_left;
+  int mn_left;
+
+  PG_DEVICE Source at(int outer, int inner) const {
+    const int mn = Op::K_MAJOR ? outer : inner, k = Op::K_MAJOR ? inner : outer;
+    return {origin + outer * outer_stride() + inner * inner_stride(),
+            mn < mn_left && k < within(k_left, TILE_K)};
+  }
+
+  PG_DEVICE void next_tile() {
+    origin += TILE_K * (Op::K_MAJOR ? inner_stride() : outer_stride());
+    k_left -= TILE_K;
+  }
+
+  PG_DEVICE s64 outer_stride() const { return Op::K_MAJOR ? mn_stride : k_stride; }
+
+  // Element-wise access costs the same for any stride, which serves stepped and reversed views.
+  PG_DEVICE s64 inner_stride() const {
+    if constexpr (Op::ALIGNMENT > 1) return sizeof(typename Op::Element);
+    else return Op::K_MAJOR ? k_stride : mn_stride;
+  }
+};
+
+PG_CONSTEXPR int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
+
+// start() begins a tile's copy and finish() completes this thread's part of it, so that the
+// multiplications between the two hide the latency of global memory.
+template <class Op, class Reader>
+struct Copier {
+  using T = typename Op::Element;
+  static constexpr int CHUNK = 16 / sizeof(T);
+  // The threads cover the tile in patches of DOWN rows by ACROSS chunks.
+  static constexpr int ACROSS = common_divisor(Op::INNER / CHUNK, THREADS);
+  static constexpr int DOWN = THREADS / ACROSS;
+  static constexpr int PATCHES_ACROSS = Op::INNER / CHUNK / ACROSS;
+  static constexpr int PATCHES = (Op::OUTER + DOWN - 1) / DOWN * PATCHES_ACROSS;
+
+  Reader reader;
+  Pack<T, CHUNK> held[Op::ASYNC ? 1 : PATCHES];
+
+  static PG_DEVICE u32 outer(int patch) {
+    return thread_index() / ACROSS + patch / PATCHES_ACROSS * DOWN;
+  }
+  static PG_DEVICE u32 inner(int patch) {
+    return (thread_index() % ACROSS + patch % PATCHES_ACROSS * ACROSS) * CHUNK;
+  }
+  static PG_DEVICE bool in_tile(int patch) {
+    return Op::OUTER % DOWN == 0 || outer(patch) < Op::OUTER;
+  }
+  static PG_DEVICE int place(int stage, int patch) {
+    return stage * STAGE_BYTES + Op::OFFSET + tile_offset<Op>(outer(patch), inner(patch));
+  }
+
+  PG_DEVICE void start(int stage) {
+    PG_UNROLL for (int patch = 0; patch < PATCHES; ++patch) {
+      if constexpr (!Op::ASYNC) held[patch] = {};
+      if (!in_tile(patch)) continue;
+      PG_UNROLL for (int i = 0; i < CHUNK; i += Op::ALIGNMENT) {
+        const Source source = reader.at(outer(patch), inner(patch) + i);
+        if constexpr (Op::ASYNC) {
+#if PG_ASYNC_COPY
+          const int offset = place(stage, patch) + i * sizeof(T);
+          copy_async<Op::ALIGNMENT * sizeof(T)>(offset, source.address, source.valid);
+#endif
+        } else {
+          Pack<T, Op::ALIGNMENT> loaded = {};
+          if (source.valid) loaded = load_global<T, Op::ALIGNMENT>(source.address);
+          held[patch].put(i, loaded);
+        }
+      }
+    }
+    reader.next_tile();
+  }
+
+  PG_DEVICE void finish(int stage) const {
+    if constexpr (!Op::ASYNC) {
+      PG_UNROLL for (int patch = 0; patch < PATCHES; ++patch) {
+        if (in_tile(patch)) store_shared(place(stage, patch), held[patch]);
+      }
+    }
+  }
+};
+
+#if !PG_ASYNC_COPY  // Copies through registers need no waiting beyond the barrier.
+PG_DEVICE void commit_copies() {}
+template <int PENDING> PG_DEVICE void wait_for_copies() {}
+#endif

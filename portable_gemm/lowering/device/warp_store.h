@@ -1,0 +1,82 @@
+// The warp loop's way out. Sums pass through shared memory, a few lines at a time, so that a lane
+// gets neighbouring elements to store whatever the instruction's layout is. A line is a row of a
+// row-major result, or a column of a column-major one.
+
+struct WarpPlace {
+  u32 lane, index, m, n, k;  // m, n and k count warps.
+
+  PG_DEVICE WarpPlace()
+      : lane(thread_index() % WAVE), index(thread_index() / WAVE), m(index % WARPS_M),
+        n(index / WARPS_M % WARPS_N), k(WARPS_K == 1 ? 0 : index / (WARPS_M * WARPS_N)) {}
+};
+
+using WarpSums = Sum[A::TILES][B::TILES][SUMS];
+
+constexpr int PASSES = RESULT_ROW_MAJOR ? A::TILES : B::TILES;
+constexpr int LINE_LENGTH = RESULT_ROW_MAJOR ? WARP_N : WARP_M;
+
+PG_DEVICE int staging_offset(u32 warp, u32 line, u32 along) {
+  return (warp * STAGING_LINES + line) * STAGING_PITCH + along * sizeof(Sum);
+}
+
+PG_DEVICE void stage_sums(const WarpSums& sums, int pass, const WarpPlace& warp) {
+  PG_UNROLL for (int i = 0; i < A::TILES; ++i) {
+    PG_UNROLL for (int j = 0; j < B::TILES; ++j) {
+      // Indexing by `pass` instead would move the sums out of registers.
+      if ((RESULT_ROW_MAJOR ? i : j) != pass) continue;
+      PG_UNROLL for (int e = 0; e < SUMS; ++e) {
+        const u32 m = sum_m(warp.lane, 0), n = sum_n(warp.lane, 0);
+        const u32 line = RESULT_ROW_MAJOR ? m + sum_m(0, e) : n + sum_n(0, e);
+        const u32 along = RESULT_ROW_MAJOR
+            ? B::position(n) + B::position(j * INSTRUCTION_N + sum_n(0, e))
+            : A::position(m) + A::position(i * INSTRUCTION_M + sum_m(0, e));
+        const Pack<Sum, 1> sum = {{same_bits<u32>(sums[i][j][e])}};
+        store_shared(staging_offset(warp.index, line, along), sum);
+      }
+    }
+  }
+}
+
+// Warps that share a tile and differ in k are added here, always in the same order.
+template <int RUN>
+PG_DEVICE void gather_sums(Sum (&sums)[RUN], const WarpPlace& warp, u32 line, u32 along) {
+  constexpr int WIDTH = smaller<int>(RUN, 16 / sizeof(Sum));
+  PG_UNROLL for (int k = 0; k < WARPS_K; ++k) {
+    const u32 from = (k * WARPS_N + warp.n) * WARPS_M + warp.m;
+    PG_UNROLL for (int i = 0; i < RUN; i += WIDTH) {
+      const auto part = load_shared<Sum, WIDTH>(staging_offset(from, line, along + i));
+      PG_UNROLL for (int j = 0; j < WIDTH; ++j) {
+        sums[i + j] = k == 0 ? part.get(j) : multiply_add(Sum(1), part.get(j), sums[i + j]);
+      }
+    }
+  }
+}
+
+PG_DEVICE void store_lines(const Epilogue& epilogue, const Work& work, int pass,
+                           const WarpPlace& warp) {
+  constexpr u32 RUN = RESULT_ALIGNMENT, RUNS_IN_LINE = LINE_LENGTH / RUN;
+  const Arguments& args = epilogue.args;
+  PG_ROLLED for (u32 run = warp.k * WAVE + warp.lane; run < STAGING_LINES * RUNS_IN_LINE;
+                 run += WARPS_K * WAVE) {
+    const u32 line = run / RUNS_IN_LINE, along = run % RUNS_IN_LINE * RUN;
+    const u32 across = pass * STAGING_LINES + line;
+    const Place place = {work.outer_batch, work.inner_batch,
+                         work.m + warp.m * WARP_M + (RESULT_ROW_MAJOR ? A::position(across) : along),
+                         work.n + warp.n * WARP_N + (RESULT_ROW_MAJOR ? along : B::position(across))};
+    if (place.m >= args.m || place.n >= args.n) continue;
+    Sum sums[RUN];
+    gather_sums(sums, warp, line, along);
+    const s64 offset = args.d_strides.offset(work.result_batch, work.inner_batch, place.m, place.n);
+    store_global(args.d + offset, epilogue.apply<OneRun<RUN, RESULT_ROW_MAJOR>>(sums, place));
+  }
+}
+
+PG_DEVICE void store_tile(const Epilogue& epilogue, const Work& work, const WarpSums& sums,
+                          const WarpPlace& warp) {
+  PG_ROLLED for (int pass = 0; pass < PASSES; ++pass) {
+    block_barrier();  // The main loop, or the pass before, may still be reading this memory.
+    stage_sums(sums, pass, warp);
+    block_barrier();
+    store_lines(epilogue, work, pass, warp);
+  }
+}

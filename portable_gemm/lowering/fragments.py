@@ -1,0 +1,186 @@
+"""Works out how a warp loads its operands from shared memory, for any lane layout.
+
+A warp's fragment covers several instructions: a few steps along k, and all its tiles along m or n.
+Each bit of a register's number then selects one coordinate bit, just as each bit of the lane does.
+Two freedoms make the loads wide. The order of k is free, if A and B agree. So is the order of rows
+or columns, if the epilogue follows it. Both are used to give a lane neighbouring elements.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from portable_gemm.description.elements import ElementType
+from portable_gemm.description.kernel import multiplied_type
+from portable_gemm.description.lanes import Bit, LaneLayout, bits, log2
+from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule
+from portable_gemm.description.values import power_of_two_factor
+
+MAX_STEPS = 4  # More would only cost registers.
+BANK_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Side:
+    """Operand A or B, with `axis` standing for its m or n."""
+
+    axis: str
+    element: ElementType  # As stored.
+    rounded: ElementType
+    input: ElementType  # As the instruction takes it.
+    k_major: bool
+    tile: tuple[int, int]  # The block's extents along `axis` and k.
+    warp: tuple[int, int]
+    instruction: tuple[int, int]
+
+    @property
+    def inner_axis(self) -> str:
+        return "k" if self.k_major else self.axis
+
+    @property
+    def inner(self) -> int:
+        return self.tile[self.k_major]
+
+    @property
+    def outer(self) -> int:
+        return self.tile[not self.k_major]
+
+    @property
+    def panel_bytes(self) -> int:
+        """The widest panel in which a warp's offset and a load's never carry into each other."""
+        warp = self.warp[self.k_major]
+        extent = self.inner if warp == power_of_two_factor(warp) else warp
+        return min(LINE_BYTES, power_of_two_factor(extent) * self.element.size)
+
+    @property
+    def converts(self) -> bool:
+        return not self.element is self.rounded is self.input
+
+
+@dataclass(frozen=True)
+class Loads:
+    """How one side's fragment is loaded. All bits here are those of coordinates in memory."""
+
+    layout: LaneLayout
+    by_matrix: bool
+    vector: int  # Elements that one load gives a lane.
+    lane: tuple[Bit | None, ...]  # What each lane bit adds to the place that the lane names.
+    load: tuple[Bit, ...]  # Likewise for the bits of the load's number.
+    group: int  # Higher bits of that number count groups of this many rows or columns.
+    loaded_at: tuple[int, ...]  # Where each bit of a register's number goes among those loaded.
+    position: tuple[int, ...]  # Where each bit of the instructions' row or column goes.
+    swizzle: dict[int, int]  # Bit of the outer coordinate: the bit of the offset that it flips.
+
+
+def sides(schedule: Schedule) -> tuple[Side, Side]:
+    kernel, instruction = schedule.kernel, schedule.instruction
+
+    def side(index: int, element: ElementType, taken: ElementType, k_major: bool) -> Side:
+        tile, warp, shape = (
+            (extents[index], extents[2])
+            for extents in (kernel.threadblock, kernel.warp, instruction.shape)
+        )
+        rounded = multiplied_type(element, kernel.precision)
+        return Side("mn"[index], element.stored, rounded, taken, k_major, tile, warp, shape)
+
+    return (
+        side(0, schedule.a.type, instruction.a_type, schedule.a.row_major),
+        side(1, schedule.b.type, instruction.b_type, not schedule.b.row_major),
+    )
+
+
+def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
+    """(Instructions along k in one fragment, A's loads, B's loads)."""
+    a, b = sides(schedule)
+    a_layout, b_layout = schedule.instruction.a, schedule.instruction.b
+    assert a_layout and b_layout, "only the warp pipeline loads fragments"
+    has_matrix_loads = "load_matrix" in schedule.target.features
+    a_by_matrix = has_matrix_loads and _suits_matrix_loads(a, a_layout)
+    b_by_matrix = has_matrix_loads and _suits_matrix_loads(b, b_layout)
+
+    steps, k_order = 1, {}
+    if (a.k_major or b.k_major) and not (a_by_matrix or b_by_matrix):
+        held = 1 << sum(bit.axis == "k" for bit in a_layout.element)
+        fill_a_vector = max(1, VECTOR_BYTES // (held * a.element.size))
+        steps = min(fill_a_vector, MAX_STEPS, power_of_two_factor(a.warp[1] // a.instruction[1]))
+        k_order = _registers_first(a, _registers(a, a_layout, steps), "k", steps * a.instruction[1])
+    return (
+        steps,
+        _plan_side(a, a_layout, a_by_matrix, steps, k_order),
+        _plan_side(b, b_layout, b_by_matrix, steps, k_order),
+    )
+
+
+def _suits_matrix_loads(side: Side, layout: LaneLayout) -> bool:
+    """A matrix load gives four neighbouring lanes a word each of one 16-byte row."""
+    in_word = log2(BANK_BYTES // side.element.size)
+    along_k = layout.element[:in_word] + layout.lane[:2]
+    return (
+        along_k == bits("k", 1, VECTOR_BYTES // side.element.size)
+        and layout.lane[2:] == bits(side.axis, 1, 8)
+        and (side.k_major or side.element.size == 2)  # It can transpose 16-bit elements only.
+    )
+
+
+def _registers(side: Side, layout: LaneLayout, steps: int) -> tuple[Bit, ...]:
+    mn, k = side.instruction
+    group = power_of_two_factor(side.warp[0])
+    return layout.element + bits("k", k, k * steps) + bits(side.axis, mn, group)
+
+
+def _registers_first(side: Side, registers: Sequence[Bit], axis: str, extent: int) -> dict[Bit, Bit]:
+    """Reorders an axis so that a vector's worth of one lane's elements are neighbours."""
+    first = [bit for bit in registers if bit.axis == axis][: log2(VECTOR_BYTES // side.element.size)]
+    order = first + [bit for bit in bits(axis, 1, extent) if bit not in first]
+    return {bit: Bit(axis, place) for place, bit in enumerate(order)}
+
+
+def _plan_side(
+    side: Side, layout: LaneLayout, by_matrix: bool, steps: int, order: dict[Bit, Bit]
+) -> Loads:
+    group = power_of_two_factor(side.warp[0])
+    unordered = _registers(side, layout, steps)
+    if not side.k_major and not by_matrix:
+        order = order | _registers_first(side, unordered, side.axis, group)
+    registers = [order.get(bit, bit) for bit in unordered]
+    lane = [bit and order.get(bit, bit) for bit in layout.lane]
+
+    widest = VECTOR_BYTES // side.element.size
+    if by_matrix:
+        vector = registers[: log2(widest)]
+        rows = lane[2:] if side.k_major else [registers[0], *lane[:2]]
+        lane = [*rows, *vector[log2(BANK_BYTES // side.element.size) :]]
+    else:
+        vector = _leading(bits(side.inner_axis, 1, widest), registers)
+    load = [bit for bit in registers if bit not in vector]
+    access_bytes = VECTOR_BYTES if by_matrix else side.element.size << len(vector)
+    return Loads(
+        layout=layout,
+        by_matrix=by_matrix,
+        vector=1 << len(vector),
+        lane=tuple(lane),
+        load=tuple(load),
+        group=group,
+        loaded_at=tuple((vector + load).index(bit) for bit in registers),
+        position=tuple(order.get(bit, bit).place for bit in bits(side.axis, 1, group)),
+        swizzle=_swizzle(side, lane[: log2(LINE_BYTES // max(access_bytes, BANK_BYTES))]),
+    )
+
+
+def _leading(wanted: Sequence[Bit], available: Sequence[Bit]) -> list[Bit]:
+    missing = (index for index, bit in enumerate(wanted) if bit not in available)
+    return list(wanted[: next(missing, len(wanted))])
+
+
+def _swizzle(side: Side, served_together: Sequence[Bit | None]) -> dict[int, int]:
+    """Sends lanes that the banks serve together, and that lie in different lines, to other banks."""
+    in_line = set()  # Bits of the offset that these lanes already differ in.
+    across_lines = []
+    for bit in filter(None, served_together):
+        if bit.axis == side.inner_axis:
+            in_line.add(bit.place + log2(side.element.size))
+        elif side.panel_bytes << bit.place < LINE_BYTES:
+            in_line.add(bit.place + log2(side.panel_bytes))
+        else:
+            across_lines.append(bit.place)
+    free = [bit for bit in range(log2(VECTOR_BYTES), log2(LINE_BYTES)) if bit not in in_line]
+    return dict(zip(across_lines, free, strict=False))

@@ -1,0 +1,96 @@
+"""Writes `multiply`, the function through which a main loop reaches its instruction."""
+
+import textwrap
+from collections.abc import Iterable
+
+from portable_gemm.description.instruction import Instruction
+from portable_gemm.description.schedule import Schedule
+
+_WARP_SIGNATURE = """\
+PG_DEVICE void multiply(Sum (&d)[SUMS], const Pack<A::Input, A::ELEMENTS>& a,
+                        const Pack<B::Input, B::ELEMENTS>& b) {"""
+
+
+def instruction_wrapper(schedule: Schedule) -> str:
+    instruction = schedule.instruction
+    if schedule.specialised:
+        return _warpgroup_wrapper(schedule)
+    if instruction.op_class == "simt":
+        body = "  d[0] = multiply_add(a.get(0), b.get(0), d[0]);"
+    elif instruction.builtins:
+        body = _builtin_ladder(instruction)
+    else:
+        body = _warp_ptx(instruction)
+    return f"{_WARP_SIGNATURE}\n{body}\n}}"
+
+
+def _builtin_ladder(instruction: Instruction) -> str:
+    """Tries each spelling in turn. Inline assembly would lack the wait states that these need."""
+    vector = f"{instruction.accumulator}x{instruction.c.elements}"
+    sums = ", ".join(f"d[{i}]" for i in range(instruction.c.elements))
+    lines = [f"  {vector} sums = {{{sums}}};"]
+    for index, (name, operand) in enumerate(instruction.builtins):
+        arguments = [f"same_bits<{operand}>(a)", f"same_bits<{operand}>(b)", "sums"]
+        arguments += ["0"] * instruction.trailing_zeros
+        lines.append(f"#{'elif' if index else 'if'} PG_HAS_BUILTIN({name})")
+        lines.append(f"  sums = {name}({', '.join(arguments)});")
+    lines += [
+        "#elif defined(__HIP_DEVICE_COMPILE__) || defined(PG_EMULATOR)",
+        f'#error "This compiler has no builtin for {instruction.name}. Name one that has in '
+        'PORTABLE_GEMM_HIP_COMPILER (on Hygon, dcc/bin/clang++ in DTK), or use a SIMT kernel."',
+        "#endif",
+        "  PG_UNROLL for (int i = 0; i < SUMS; ++i) d[i] = sums[i];",
+    ]
+    return "\n".join(lines)
+
+
+def _warp_ptx(instruction: Instruction) -> str:
+    assert instruction.a and instruction.b
+    sums = instruction.c.elements
+    a_words = instruction.a.elements * instruction.a_type.bits // 32
+    b_words = instruction.b.elements * instruction.b_type.bits // 32
+    d, a, b = _registers(0, sums), _registers(sums, a_words), _registers(sums + a_words, b_words)
+    inputs = [f'"r"(a.words[{i}])' for i in range(a_words)]
+    inputs += [f'"r"(b.words[{i}])' for i in range(b_words)]
+    return f"""\
+#ifdef PG_EMULATOR
+  PG_EMULATE("{instruction.name}", d, a.words, b.words);
+#else
+  asm("{instruction.name} "
+      "{d}, {a}, {b}, {d};"
+      : {_wrapped(_sum_operands(instruction, sums))}
+      : {_wrapped(inputs)});
+#endif"""
+
+
+def _warpgroup_wrapper(schedule: Schedule) -> str:
+    sums = schedule.kernel.warp[1] // schedule.instruction.shape[1] * schedule.instruction.c.elements
+    transposes = f"{int(not schedule.a.row_major)}, {int(schedule.b.row_major)}"
+    registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(_registers(0, sums), 88))
+    return f"""\
+PG_DEVICE void multiply(Sum (&d)[{sums}], u64 a, u64 b, bool accumulate) {{
+#ifdef PG_EMULATOR
+  PG_EMULATE_WARPGROUP("{schedule.instruction_name}", d, a, b, accumulate, {transposes});
+#else
+  asm volatile(
+      "{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{sums + 2}, 0; "
+      "{schedule.instruction_name} "
+      {registers}
+      ", %{sums}, %{sums + 1}, accumulate, 1, 1, {transposes}; }}"
+      : {_wrapped(_sum_operands(schedule.instruction, sums))}
+      : "l"(a), "l"(b), "r"(int(accumulate)));
+#endif
+}}"""
+
+
+def _registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"
+
+
+def _sum_operands(instruction: Instruction, count: int) -> list[str]:
+    constraint = "f" if instruction.accumulator.is_float else "r"
+    return [f'"+{constraint}"(d[{i}])' for i in range(count)]
+
+
+def _wrapped(operands: Iterable[str]) -> str:
+    return "\n        ".join(textwrap.wrap(", ".join(operands), 90))

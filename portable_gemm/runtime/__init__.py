@@ -1,0 +1,1 @@
+"""The Runtime interface, its implementations, and the compilers with their cache."""

@@ -1,0 +1,79 @@
+"""Compiled binaries on disk.
+
+An entry is code that gets loaded, so it is believed only if nobody but this user, or root, could
+have written it, and if it still matches its checksum.
+"""
+
+import contextlib
+import hashlib
+import os
+import stat
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from portable_gemm.files import replace_file
+
+_HEADER = b"portable_gemm cache entry, format 1\n"
+_warned: dict[Path, object] = {}
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("PORTABLE_GEMM_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "portable_gemm")
+
+
+def cached(key: Sequence[str], make: Callable[[], bytes]) -> bytes:
+    """The entry for `key`, which must cover all that `make` depends on."""
+    name = hashlib.sha256(repr(list(key)).encode()).hexdigest()
+    folder = cache_folder()
+    path = folder / "binaries" / name
+    problem = prepare_folder(folder)
+    if problem is None and (content := _read(path)) is not None:
+        return content
+    content = make()
+    if problem is None:
+        try:
+            replace_file(path, _seal(name, content) + content, mode=0o644)
+        except OSError as error:
+            problem = f"it cannot be written ({error.strerror})"
+    token = object()
+    if problem and _warned.setdefault(folder, token) is token:  # Atomic, so threads warn once too.
+        warnings.warn(
+            f"portable_gemm is not keeping kernels in {folder}: {problem}. They will be compiled "
+            "again in each process; set PORTABLE_GEMM_CACHE_DIR to a folder of your own.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return content
+
+
+def prepare_folder(folder: Path) -> str | None:
+    """Make the cache's folders if need be, and say why they cannot be trusted, if they cannot."""
+    # The outer folder keeps the entries private. Opening it to readers is enough to share them.
+    for path, mode in ((folder, 0o700), (folder / "binaries", 0o755)):
+        try:
+            path.mkdir(mode, parents=True, exist_ok=True)
+            if not _is_trusted(path.stat()):
+                return "other users can write there"
+        except OSError as error:
+            return f"it cannot be created ({error.strerror})"
+    return None
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    others_may_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return status.st_uid in (os.geteuid(), 0) and not others_may_write
+
+
+def _seal(name: str, content: bytes) -> bytes:
+    return _HEADER + hashlib.sha256(name.encode() + content).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        seal, content = file.read(len(_seal("", b""))), file.read()
+        if _is_trusted(os.fstat(file.fileno())) and seal == _seal(path.name, content):
+            return content
+    return None

@@ -1,0 +1,79 @@
+"""What every compiler has in common: a cache in front, and a log when it fails."""
+
+import signal
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from portable_gemm.errors import BackendError, CompileError
+from portable_gemm.runtime.cache import cached
+
+_LOG_LIMIT = 6000
+
+
+class Compiled(NamedTuple):
+    binary: bytes
+    log: str
+
+
+class Compiler(ABC):
+    name: str
+    version: str
+
+    @abstractmethod
+    def flags(self, architecture: str) -> list[str]: ...
+
+    @abstractmethod
+    def run(self, source: str, flags: Sequence[str]) -> Compiled:
+        """Compile, without the cache."""
+
+    def binary(self, source: str, architecture: str) -> bytes:
+        flags = self.flags(architecture)
+        key = [self.name, self.version, architecture, *flags, source]
+        return cached(key, lambda: self.run(source, flags).binary)
+
+    def failure(self, how: str, log: str) -> CompileError:
+        shown = log.strip()[:_LOG_LIMIT] or "(it printed nothing)"
+        return CompileError(f"{self.name} {how} while compiling a kernel. Its log:\n{shown}")
+
+
+class CommandCompiler(Compiler):
+    """A compiler in a process of its own, so that its crash is only an error here."""
+
+    source_name = "kernel.cpp"
+
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+        self.command = list(command)
+        self.environment = environment
+        self.name = " ".join(command)
+        answer = self._execute(["--version"])
+        self.version = answer.stdout.strip()
+
+    def run(self, source: str, flags: Sequence[str]) -> Compiled:
+        with tempfile.TemporaryDirectory(prefix="portable_gemm_") as folder:
+            source_path, output = Path(folder, self.source_name), Path(folder, "kernel.out")
+            source_path.write_text(source, encoding="utf-8")
+            answer = self._execute([*flags, str(source_path), "-o", str(output)])
+            if answer.returncode < 0:
+                raise self.failure(f"crashed ({signal.strsignal(-answer.returncode)})", answer.stdout)
+            if answer.returncode or not output.exists():
+                raise self.failure(f"failed (exit status {answer.returncode})", answer.stdout)
+            return Compiled(output.read_bytes(), answer.stdout)
+
+    def _execute(self, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                [*self.command, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=self.environment,
+                text=True,
+                errors="replace",
+                check=False,
+            )
+        except OSError as error:
+            raise BackendError(f"cannot run the compiler {self.name}: {error.strerror}") from None

@@ -1,0 +1,235 @@
+"""NVIDIA GPUs: CuPy for memory and streams, and the driver's own calls for all that is hot."""
+
+import ctypes
+import functools
+import importlib.util
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from portable_gemm.description.schedule import LINE_BYTES
+from portable_gemm.description.target import Target, builtin_targets, find_target
+from portable_gemm.errors import ArgumentError, BackendError, OutOfMemoryError
+from portable_gemm.lowering.source import ENTRY, Program
+from portable_gemm.runtime.interface import Buffer, Device, Region, Runtime, TensorLayout
+from portable_gemm.runtime.nvrtc import INSTALL_HINT, capability_of, nvrtc
+
+_NO_DEVICE = 100
+_STUB_LIBRARY = 34  # The toolkit's stand-in for the driver, which is there only to link against.
+_TENSOR_MAP_BYTES = 128
+
+
+def count_devices() -> tuple[int, str]:
+    """How many GPUs the driver sees and, if none, why. This needs no extra."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0, "NVIDIA's driver (libcuda.so.1) is not installed"
+    count = ctypes.c_int()
+    status = library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count))
+    if status in (0, _NO_DEVICE, _STUB_LIBRARY):
+        return count.value, "NVIDIA's driver sees no GPU"
+    raise BackendError(
+        f"NVIDIA's driver is installed but does not start (CUDA error {status}). If this process "
+        "was forked after its parent used CUDA, start it with the 'spawn' method; otherwise see "
+        "what nvidia-smi says. To run without a GPU, set PORTABLE_GEMM_BACKEND=emulator."
+    )
+
+
+@functools.cache
+def _driver() -> Any:
+    count, reason = count_devices()
+    if not count:
+        raise BackendError(
+            f"the cuda backend needs an NVIDIA GPU, and {reason}. Install the driver, then "
+            f"{INSTALL_HINT}. To run without a GPU, set PORTABLE_GEMM_BACKEND=emulator."
+        )
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise BackendError(f"there is an NVIDIA GPU, but no cuda-bindings; {INSTALL_HINT}") from None
+    if importlib.util.find_spec("cupy") is None:
+        raise BackendError(f"there is an NVIDIA GPU, but no CuPy; {INSTALL_HINT}")
+    return driver
+
+
+def _checked(answer: tuple[Any, ...]) -> Any:
+    """The value that a driver call gave, if it succeeded."""
+    status = answer[0]
+    if status == _driver().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemoryError("the GPU is out of memory")
+    if status:
+        raise BackendError(f"the CUDA driver reported {status.name}")
+    return answer[1] if len(answer) > 1 else None
+
+
+def current_device() -> int:
+    status, device = _driver().cuCtxGetDevice()
+    return 0 if status else int(device)  # A fresh thread has no context, and CUDA gives it 0.
+
+
+class _Function(NamedTuple):
+    handle: Any
+    threads: int
+    shared_bytes: int
+
+
+class CudaRuntime(Runtime):
+    backend = "cuda"
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self._api = api = _driver()
+        handle = _checked(api.cuDeviceGet(index))
+
+        def attribute(name: str) -> int:
+            code = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(_checked(api.cuDeviceGetAttribute(code, handle)))
+
+        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        self.device = Device(
+            name=_checked(api.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode(),
+            index=index,
+            architecture=f"sm_{major}{minor}",
+            processors=attribute("MULTIPROCESSOR_COUNT"),
+            shared_memory=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            wave_size=attribute("WARP_SIZE"),
+            l2_bytes=attribute("L2_CACHE_SIZE"),
+        )
+        self._context = _checked(api.cuDevicePrimaryCtxRetain(handle))
+        self._context_address = int(self._context)
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        """A driver call in this device's context, whichever one the thread has."""
+        api = self._api
+        if int(api.cuCtxGetCurrent()[1]) == self._context_address:
+            return _checked(function(*arguments))
+        _checked(api.cuCtxPushCurrent(self._context))
+        try:
+            return _checked(function(*arguments))
+        finally:
+            api.cuCtxPopCurrent()
+
+    def adapt(self, target: Target | None) -> Target:
+        return adapt_target(target, self.device)
+
+    def compile(self, program: Program) -> bytes:
+        wanted = program.target.architecture
+        architecture = wanted if _is_exclusive(wanted) else self.device.architecture
+        return nvrtc().binary(program.source, architecture)
+
+    def load(self, binary: bytes, program: Program) -> _Function:
+        api = self._api
+        module = self._call(api.cuModuleLoadData, binary)
+        handle = self._call(api.cuModuleGetFunction, module, ENTRY.encode())
+        limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._call(api.cuFuncSetAttribute, handle, limit, program.shared_bytes)
+        return _Function(handle, program.threads, program.shared_bytes)
+
+    def launch(
+        self, function: Any, blocks: int, arguments: bytes, stream: int, regions: Iterable[Region]
+    ) -> None:
+        handle, threads, shared_bytes = function
+        parameters = ctypes.c_char_p(arguments)  # The list of one pointer that the driver wants.
+        self._call(
+            *(self._api.cuLaunchKernel, handle, blocks, 1, 1, threads, 1, 1, shared_bytes),
+            *(stream, ctypes.addressof(parameters), 0),
+        )
+
+    def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
+        api = self._api
+        size = layout.strides[0]
+        encoded = self._call(
+            api.cuTensorMapEncodeTiled,
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * size}"),
+            len(layout.extents),
+            pointer,
+            [api.cuuint64_t(extent) for extent in layout.extents],
+            [api.cuuint64_t(stride) for stride in layout.strides[1:]],
+            [api.cuuint32_t(extent) for extent in (LINE_BYTES // size, layout.box_rows, 1, 1)],
+            [api.cuuint32_t(1)] * len(layout.extents),
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            api.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        content = bytearray(ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES))
+        # As CUTLASS does: drivers up to 13.1 set bit 21 of the second word wrongly for tensors
+        # under 128 KiB.
+        span = size + sum((e - 1) * s for e, s in zip(layout.extents, layout.strides, strict=True))
+        if span < 128 << 10 and _checked(api.cuDriverGetVersion()) <= 13010:
+            content[8 + 21 // 8] &= ~(1 << 21 % 8)
+        return bytes(content)
+
+    def allocate(self, size: int) -> Buffer:
+        cupy = _cupy()
+        try:
+            with cupy.cuda.Device(self.device.index):
+                memory = cupy.cuda.alloc(size)
+        except (MemoryError, OverflowError):
+            raise OutOfMemoryError(
+                f"{self.device.name} is out of memory: cannot allocate {size:,} bytes"
+            ) from None
+        return Buffer(memory.ptr, memory)
+
+    def upload(self, pointer: int, source: np.ndarray[Any, Any], stream: int) -> None:
+        self._call(self._api.cuMemcpyHtoDAsync, pointer, source.ctypes.data, source.nbytes, stream)
+        self._call(self._api.cuStreamSynchronize, stream)
+
+    def download(self, target: np.ndarray[Any, Any], pointer: int, stream: int) -> None:
+        self._call(self._api.cuMemcpyDtoHAsync, target.ctypes.data, pointer, target.nbytes, stream)
+        self._call(self._api.cuStreamSynchronize, stream)
+
+    def current_stream(self) -> int:
+        return int(_cupy().cuda.get_current_stream(self.device.index).ptr)
+
+    def record_event(self, stream: int) -> Any:
+        event = self._call(self._api.cuEventCreate, 0)
+        self._call(self._api.cuEventRecord, event, stream)
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        self._call(self._api.cuEventSynchronize, end)
+        milliseconds = self._call(self._api.cuEventElapsedTime, start, end)
+        for event in (start, end):
+            self._call(self._api.cuEventDestroy, event)
+        return float(milliseconds) / 1e3
+
+
+def _cupy() -> Any:
+    """Imported late: it takes a second, and calls on PyTorch's tensors never need it."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise BackendError(f"CuPy does not load ({error}); {INSTALL_HINT}") from None
+    return cupy
+
+
+def adapt_target(target: Target | None, device: Device) -> Target:
+    """`target`, or else the newest one that the card can run, within the card's limits."""
+    if target is None:
+        usable = [t for t in map(find_target, builtin_targets()) if _runs_on(t, device)]
+        if not usable:
+            raise BackendError(f"{device.name} ({device.architecture}) is older than every target")
+        target = max(usable, key=lambda each: capability_of(each.architecture))
+    elif not _runs_on(target, device):
+        raise ArgumentError(
+            f"the target {target.name} cannot run on {device.name} ({device.architecture}). Leave "
+            "the target unset to use the card's own, or use the emulator backend."
+        )
+    shared_memory = min(target.shared_memory, device.shared_memory)
+    return replace(target, shared_memory=shared_memory, processors=device.processors)
+
+
+def _is_exclusive(architecture: str) -> bool:
+    """Whether its code runs on that one generation only, as sm_90a's does."""
+    return architecture.endswith("a")
+
+
+def _runs_on(target: Target, device: Device) -> bool:
+    if target.language != "cuda":
+        return False
+    needed, present = capability_of(target.architecture), capability_of(device.architecture)
+    return needed == present if _is_exclusive(target.architecture) else needed <= present

@@ -1,0 +1,216 @@
+"""Builds a kernel's real source with the host's C++ compiler, and runs it on the CPU."""
+
+import ctypes
+import functools
+import os
+import platform
+import shlex
+import shutil
+import struct
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from portable_gemm.description.schedule import VECTOR_BYTES
+from portable_gemm.description.target import Target, find_target
+from portable_gemm.errors import BackendError, OutOfMemoryError
+from portable_gemm.lowering.source import ENTRY, Program
+from portable_gemm.resources import PACKAGE
+from portable_gemm.runtime.compiler import CommandCompiler
+from portable_gemm.runtime.interface import Buffer, Device, Region, Runtime, TensorLayout
+from portable_gemm.runtime.once import Once
+
+DEFAULT_TARGET = "gfx928"
+_MACHINE_FILES = ("calls", "fibers", "machine", "memory", "numbers", "instructions", "hopper")
+_DEVICE_FILES = {"cuda": ("device_cuda",), "hip": ("device_hip", "device_mmac")}
+_TENSOR_MAP = struct.Struct("<Q4q4qq48x")
+
+
+@dataclass
+class Watch:
+    """How launches run inside `watching`, and what they counted in their main loops."""
+
+    reverse_waves: bool = False
+    count_conflicts: bool = False
+    main_loop_accesses: int = 0
+    bank_conflicts: int = 0
+
+
+_watch: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+@contextmanager
+def watching(*, reverse_waves: bool = False, count_conflicts: bool = False) -> Iterator[Watch]:
+    watch = Watch(reverse_waves, count_conflicts)
+    token = _watch.set(watch)
+    try:
+        yield watch
+    finally:
+        _watch.reset(token)
+
+
+class Launch(ctypes.Structure):
+    """As emulator_source/machine.h declares it."""
+
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("arguments", ctypes.c_char_p),
+        ("regions", ctypes.c_char_p),
+        ("region_count", ctypes.c_int64),
+        ("blocks", ctypes.c_int64),
+        ("cluster_blocks", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
+        ("wave_size", ctypes.c_int64),
+        ("shared_bytes", ctypes.c_int64),
+        ("reverse_waves", ctypes.c_int64),
+        ("count_conflicts", ctypes.c_int64),
+        ("main_loop_accesses", ctypes.c_int64),
+        ("bank_conflicts", ctypes.c_int64),
+        ("error", ctypes.c_char * 256),
+    )
+
+
+class HostCompiler(CommandCompiler):
+    def flags(self, architecture: str) -> list[str]:
+        # Kernels spend their time in the machine's collectives, and there are many to compile.
+        level = "-O2" if architecture.startswith("machine") else "-O1"
+        flags = ["-std=c++17", level, "-w", "-fPIC", "-shared", "-pipe", "-fno-strict-aliasing"]
+        if sys.platform == "darwin":
+            flags += ["-undefined", "dynamic_lookup", "-D_XOPEN_SOURCE=700", "-D_DARWIN_C_SOURCE"]
+        return flags
+
+
+def host_compiler() -> HostCompiler:
+    return _host_compiler(os.environ.get("CXX", ""))
+
+
+@functools.cache
+def _host_compiler(chosen: str) -> HostCompiler:
+    commands = [shlex.split(chosen)] if chosen.strip() else [["g++"], ["clang++"], ["c++"]]
+    for command in commands:
+        if shutil.which(command[0]):
+            return HostCompiler(command)
+    tried = f"CXX is {chosen!r}, which was not found" if chosen else "none was found"
+    raise BackendError(
+        f"the emulator needs a C++17 compiler, and {tried}. Install g++ or clang++ "
+        "(on Debian or Ubuntu: apt install g++), or name one in CXX."
+    )
+
+
+def emulator_text(*names: str) -> str:
+    folder = PACKAGE / "runtime" / "emulator_source"
+    return "\n".join((folder / f"{name}.h").read_text(encoding="utf-8") for name in names)
+
+
+def host_source(source: str, language: str) -> str:
+    """A kernel's source with what it needs to build for the host, and an entry point in C."""
+    entry = f'extern "C" void pg_emu_entry(const void* bytes) {{ pg_emu_call(pg::{ENTRY}, bytes); }}'
+    return f"{emulator_text('calls', 'device', *_DEVICE_FILES[language])}\n{source}\n{entry}\n"
+
+
+_machine: Once[None, ctypes.CDLL] = Once()
+
+
+def machine() -> ctypes.CDLL:
+    """The library that runs kernels. It is loaded globally, so that their calls find it."""
+
+    def build() -> ctypes.CDLL:
+        source = emulator_text(*_MACHINE_FILES)
+        binary = host_compiler().binary(source, f"machine on {platform.machine()}")
+        return _load_library(binary, ctypes.RTLD_GLOBAL)
+
+    return _machine.get(None, build)
+
+
+def _load_library(binary: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
+    """Loads the very bytes that were checked, not a path that might since have changed."""
+    try:
+        with tempfile.NamedTemporaryFile(prefix="portable_gemm_", suffix=".so") as file:
+            file.write(binary)
+            file.flush()
+            return ctypes.CDLL(file.name, mode)
+    except OSError as error:
+        raise BackendError(
+            f"cannot load an emulated kernel from {tempfile.gettempdir()}: {error}. "
+            "Set TMPDIR to a folder that can be written and that allows code to run."
+        ) from None
+
+
+class _Function(NamedTuple):
+    address: int | None
+    program: Program
+
+
+class EmulatorRuntime(Runtime):
+    backend = "emulator"
+    is_emulated = True
+    # So few processors make a resident block walk several tiles even in a small problem.
+    device = Device("EMULATED on the CPU", 0, "", processors=4, shared_memory=0, wave_size=0)
+
+    def adapt(self, target: Target | None) -> Target:
+        return target or find_target(DEFAULT_TARGET)
+
+    def compile(self, program: Program) -> bytes:
+        source = host_source(program.source, program.target.language)
+        return host_compiler().binary(source, f"kernel on {platform.machine()}")
+
+    def load(self, binary: bytes, program: Program) -> _Function:
+        machine()
+        entry = _load_library(binary).pg_emu_entry
+        return _Function(ctypes.cast(entry, ctypes.c_void_p).value, program)
+
+    def launch(
+        self, function: Any, blocks: int, arguments: bytes, stream: int, regions: Iterable[Region]
+    ) -> None:
+        address, program = function
+        if not 0 < blocks <= program.target.max_blocks:
+            raise BackendError(f"{program.target.name} cannot launch {blocks:,} blocks")
+        packed = [struct.pack("<3Q", *region) for region in regions]
+        watch = _watch.get() or Watch()
+        launch = Launch(
+            *(address, arguments, b"".join(packed), len(packed), blocks, program.cluster_blocks),
+            *(program.threads, program.target.wave_size, program.shared_bytes),
+            *(watch.reverse_waves, watch.count_conflicts),
+        )
+        machine().pg_emu_launch(ctypes.byref(launch))
+        watch.main_loop_accesses += launch.main_loop_accesses
+        watch.bank_conflicts += launch.bank_conflicts
+        if launch.error:
+            raise BackendError(f"the emulator stopped a kernel: {launch.error.decode()}")
+
+    def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
+        """Refuses what the driver would."""
+        if (
+            any(value % VECTOR_BYTES for value in (pointer, *layout.strides[1:]))
+            or not all(0 < stride < 2**40 for stride in layout.strides)
+            or not all(0 < extent <= 2**32 for extent in layout.extents)
+            or not 0 < layout.box_rows <= 256
+        ):
+            raise BackendError(f"no tensor map can describe {layout} at {pointer:#x}")
+        return _TENSOR_MAP.pack(pointer, *layout.extents, *layout.strides, layout.box_rows)
+
+    def allocate(self, size: int) -> Buffer:
+        try:
+            memory = np.full(size, 0xFF, np.uint8)  # NaN, so that reading it unwritten shows.
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(f"out of memory: cannot allocate {size:,} bytes") from None
+        return Buffer(memory.ctypes.data, memory)
+
+    def upload(self, pointer: int, source: np.ndarray[Any, Any], stream: int) -> None:
+        ctypes.memmove(pointer, source.ctypes.data, source.nbytes)
+
+    def download(self, target: np.ndarray[Any, Any], pointer: int, stream: int) -> None:
+        ctypes.memmove(target.ctypes.data, pointer, target.nbytes)
+
+    def record_event(self, stream: int) -> float:
+        return time.perf_counter()
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        return float(end - start)

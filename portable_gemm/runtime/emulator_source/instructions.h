@@ -1,0 +1,145 @@
+// Matrix instructions. The lane formulas here follow the vendors' descriptions and share nothing
+// with the rows in the target files: a wrong row must not be able to pass its own test.
+
+#include <sstream>
+#include <string>
+
+enum class Type { F16, BF16, TF32, F32, S8, U8, S32 };
+
+static int bits_of(Type type) {
+  return type == Type::S8 || type == Type::U8 ? 8 : type == Type::F16 || type == Type::BF16 ? 16 : 32;
+}
+
+// Reads `count` elements into places[0], places[1], ... of `to`.
+template <class Value>
+static void decode(Type type, const void* from, int count, const int* places, Value* to) {
+  const auto each = [&](auto stored, auto value_of) {
+    for (int i = 0; i < count; ++i) to[places[i]] = value_of(static_cast<const decltype(stored)*>(from)[i]);
+  };
+  const auto itself = [](auto value) { return value; };
+  switch (type) {
+    case Type::F16: return each(uint16_t(), [](uint16_t bits) { return half_value(bits); });
+    case Type::BF16: return each(uint16_t(), [](uint32_t bits) { return same_bits<float>(bits << 16); });
+    // The hardware ignores the low bits; it does not round them.
+    case Type::TF32: return each(uint32_t(), [](uint32_t bits) { return same_bits<float>(bits & ~0x1fffu); });
+    case Type::F32: return each(float(), itself);
+    case Type::S8: return each(int8_t(), itself);
+    case Type::U8: return each(uint8_t(), itself);
+    case Type::S32: return each(int32_t(), itself);
+  }
+}
+
+struct Cell { int row, column, product = 0; };
+
+struct Instruction {
+  std::string family;
+  int m = 0, n = 0, k = 0, lanes = 32;
+  int products = 1;  // Volta's instruction is four separate products.
+  Type sum_type, a_type, b_type;
+  // For each lane and element in turn, its place in row-major matrices, one for each product.
+  std::vector<int> a_places, b_places, sum_places;
+
+  bool is_volta() const { return family == "mma" && m == 8 && k == 4 && a_type == Type::F16; }
+  int in_register() const { return std::max(32 / bits_of(a_type), 1); }
+
+  Cell a_cell(int lane, int i) const {
+    if (lanes == 64) return {lane % 16, k / 4 * (lane / 16) + i};
+    if (is_volta()) return {lane % 4 + lane / 16 * 4, i, lane / 4 % 4};
+    const int per = in_register(), reg = i / per, row_halves = m / 8;
+    return {lane / 4 + reg % row_halves * 8, lane % 4 * per + i % per + reg / row_halves * 4 * per};
+  }
+
+  Cell b_cell(int lane, int i) const {
+    if (lanes == 64) return {k / 4 * (lane / 16) + i, lane % 16};
+    if (is_volta()) return {i, lane % 4 + lane / 16 * 4, lane / 4 % 4};
+    const int per = in_register();
+    return {lane % 4 * per + i % per + i / per * 4 * per, lane / 4};
+  }
+
+  Cell sum_cell(int lane, int i) const {
+    if (family == "mmac") return {lane % 16, lane / 16 + 4 * i};
+    if (family == "mfma") return {lane / 16 * 4 + i, lane % 16};
+    if (is_volta()) return {(lane & 1) + (i & 2) + lane / 16 * 4, (i & 4) + (lane & 2) + (i & 1), lane / 4 % 4};
+    return {lane / 32 * 16 + lane % 32 / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2};
+  }
+
+  std::vector<int> places(int rows, int columns, Cell (Instruction::*cell_of)(int, int) const) const {
+    std::vector<int> result;
+    for (int lane = 0; lane < lanes; ++lane) {
+      for (int i = 0; i < products * rows * columns / lanes; ++i) {
+        const Cell cell = (this->*cell_of)(lane, i);
+        result.push_back((cell.product * rows + cell.row) * columns + cell.column);
+      }
+    }
+    return result;
+  }
+};
+
+// The result lives as long as the kernel that asked for it, which is for good.
+const void* pg_emu_find_instruction(const char* name) {
+  static const std::map<std::string, Type> type_names = {
+      {"f16", Type::F16}, {"bf16", Type::BF16}, {"tf32", Type::TF32}, {"f32", Type::F32},
+      {"s8", Type::S8},   {"u8", Type::U8},     {"s32", Type::S32}};
+  Instruction* found = new Instruction;
+  std::vector<Type> types;
+  std::istringstream words(name);
+  std::getline(words, found->family, '.');
+  for (std::string word; std::getline(words, word, '.');) {
+    if (type_names.count(word)) types.push_back(type_names.at(word));
+    else sscanf(word.c_str(), "m%dn%dk%d", &found->m, &found->n, &found->k);
+  }
+  if (types.size() < 3 || !found->k) return nullptr;
+  found->sum_type = types[0], found->a_type = types[1], found->b_type = types[2];
+  found->lanes = found->family == "wgmma" ? WARPGROUP : found->family == "mma" ? 32 : 64;
+  found->products = found->is_volta() ? 4 : 1;
+  found->sum_places = found->places(found->m, found->n, &Instruction::sum_cell);
+  if (found->lanes != WARPGROUP) {
+    found->a_places = found->places(found->m, found->k, &Instruction::a_cell);
+    found->b_places = found->places(found->k, found->n, &Instruction::b_cell);
+  }
+  return found;
+}
+
+// Adds row-major a times b to the lanes' sums. Value is float, or unsigned so that integers wrap.
+template <class Value>
+static void add_product(const Instruction& op, const Value* a, const Value* b, Fiber* lanes, Value* d) {
+  constexpr int STRIP = 8;  // Every n is a multiple of this, and a fixed length vectorises.
+  for (int row = 0; row < op.products * op.m; ++row) {
+    const Value* own_b = b + row / op.m * op.k * op.n;
+    for (int first = 0; first < op.n; first += STRIP) {
+      Value strip[STRIP] = {};
+      for (int k = 0; k < op.k; ++k) {
+        for (int j = 0; j < STRIP; ++j) strip[j] += a[row * op.k + k] * own_b[k * op.n + first + j];
+      }
+      memcpy(d + row * op.n + first, strip, sizeof strip);
+    }
+  }
+  const int count = op.sum_places.size() / op.lanes;
+  for (int lane = 0; lane < op.lanes; ++lane) {
+    Value* sums = static_cast<Value*>(lanes[lane].out);
+    for (int i = 0; i < count; ++i) sums[i] += d[op.sum_places[lane * count + i]];
+  }
+}
+
+template <class Value>
+static void multiply_registers(const Instruction& op, Fiber* lanes) {
+  constexpr int MOST = 4096;
+  Value a[MOST], b[MOST], d[MOST];
+  const int a_count = op.a_places.size() / op.lanes, b_count = op.b_places.size() / op.lanes;
+  for (int lane = 0; lane < op.lanes; ++lane) {
+    decode(op.a_type, lanes[lane].in_a, a_count, &op.a_places[lane * a_count], a);
+    decode(op.b_type, lanes[lane].in_b, b_count, &op.b_places[lane * b_count], b);
+  }
+  add_product(op, a, b, lanes, d);
+}
+
+void pg_emu_multiply(const void* instruction, void* sums, const void* a, const void* b) {
+  const Instruction* op = static_cast<const Instruction*>(instruction);
+  if (!op || op->lanes != machine->launch.wave_size) fail("no such instruction for this wave size");
+  Fiber& fiber = self();
+  fiber.out = sums, fiber.in_a = a, fiber.in_b = b;
+  wave_collective([&](Fiber* lanes) {
+    if (op->sum_type == Type::S32) multiply_registers<uint32_t>(*op, lanes);
+    else multiply_registers<float>(*op, lanes);
+  });
+}

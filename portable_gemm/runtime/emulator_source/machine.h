@@ -1,0 +1,223 @@
+// The machine's state, and the scheduler that runs one cluster of blocks on one host thread.
+//
+// A wave runs for as long as any of its lanes can, and only then does the next get a turn. That is
+// as far apart as waves may legally drift, so a missing barrier gives a wrong result every time.
+
+#include <algorithm>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <map>
+
+constexpr int MAX_WAVE = 64, WARPGROUP = 128;
+constexpr unsigned char POISON = 0xff;  // A NaN in every float type.
+
+struct Region { uint64_t start, end, writable; };
+
+// runtime/emulator.py mirrors this.
+struct Launch {
+  void (*kernel)(const void* arguments);
+  const void* arguments;
+  const Region* regions;
+  int64_t region_count, blocks, cluster_blocks, threads, wave_size, shared_bytes;
+  int64_t reverse_waves, count_conflicts;
+  int64_t main_loop_accesses, bank_conflicts;  // Results.
+  char error[256];
+};
+
+struct Meeting { unsigned arrived = 0, round = 0; };
+struct PhaseBarrier { unsigned phase = 0; int arrivals = 0, pending = 0, bytes = 0; };
+struct SharedAccess { int offset, bytes; };
+
+// Work that the hardware does in the background. It is done as late as the kernel allows, so that
+// a missing wait shows.
+template <class Task>
+struct Backlog {
+  std::deque<std::pair<int, Task>> tasks;
+  int groups = 0;
+
+  void add(const Task& task) { tasks.emplace_back(groups, task); }
+
+  template <class Run>
+  void finish_all_but(int pending, Run run) {
+    for (; !tasks.empty() && tasks.front().first < groups - pending; tasks.pop_front()) {
+      run(tasks.front().second);
+    }
+  }
+};
+
+struct Instruction;
+struct TensorMap { char* base; int64_t extents[4], strides[4], box_rows; };
+struct AsyncCopy { int offset, bytes; const void* source; };
+struct BoxStore { TensorMap map; int box[4], offset; };
+struct AsyncMultiply {
+  const Instruction* instruction;
+  void* sums;
+  uint64_t a, b;
+  bool accumulate, a_transposed, b_transposed;
+};
+
+struct Block {
+  unsigned index = 0, running = 0;
+  std::vector<std::max_align_t> memory;
+  Meeting barrier, waves[32], warpgroups[8];
+  std::map<int, PhaseBarrier> phase_barriers;
+
+  char* shared() { return reinterpret_cast<char*>(memory.data()); }
+};
+
+struct Fiber {
+  Context context;
+  const unsigned* waits_on = nullptr;  // It may run once this differs from `seen`.
+  unsigned seen = 0, thread = 0, lane = 0;
+  Block* block = nullptr;
+  Meeting* wave = nullptr;
+  // What it brings to a collective.
+  void* out = nullptr;
+  const void *in_a = nullptr, *in_b = nullptr;
+  int offset = 0;
+
+  bool in_main_loop = false;
+  std::vector<SharedAccess> accesses;
+  Backlog<AsyncCopy> copies;
+  Backlog<BoxStore> stores;
+  Backlog<AsyncMultiply> multiplies;
+
+  bool can_run() const { return !waits_on || *waits_on != seen; }
+};
+
+struct Machine {
+  Launch& launch;
+  std::vector<Block> blocks;
+  std::vector<Fiber> fibers;
+  Fiber* current = nullptr;
+  Meeting cluster_barrier;
+  Context host;
+};
+
+static thread_local Machine* machine;
+
+static Fiber& self() { return *machine->current; }
+
+// Ends the launch. The fiber is never resumed.
+[[noreturn]] static void fail(const char* format, ...) {
+  char* error = machine->launch.error;
+  const int used = snprintf(error, 64, "block %u, thread %u: ", self().block->index, self().thread);
+  va_list values;
+  va_start(values, format);
+  vsnprintf(error + used, sizeof machine->launch.error - used, format, values);
+  va_end(values);
+  switch_context(&self().context, &machine->host);
+  __builtin_unreachable();
+}
+
+static Fiber* next_fiber(Machine& m) {
+  const unsigned size = m.launch.wave_size, lane = m.current->lane;
+  Fiber *first = m.fibers.data(), *end = first + m.fibers.size(), *wave = m.current - lane;
+  for (size_t tried = 0; tried < m.fibers.size(); tried += size) {
+    for (unsigned i = 1; i <= size; ++i) {
+      Fiber* fiber = wave + ((lane + i) & (size - 1));
+      if (fiber->can_run()) return fiber;
+    }
+    if (m.launch.reverse_waves) wave = (wave == first ? end : wave) - size;
+    else wave = wave + size == end ? first : wave + size;
+  }
+  return nullptr;
+}
+
+// Lets other fibers run until `counter` changes. If none can, the host finds out why.
+static void wait_for_change(const unsigned& counter) {
+  Machine& m = *machine;
+  Fiber& fiber = *m.current;
+  fiber.waits_on = &counter;
+  fiber.seen = counter;
+  Fiber* next = next_fiber(m);
+  if (next) {
+    next->waits_on = nullptr;
+    m.current = next;
+  }
+  switch_context(&fiber.context, next ? &next->context : &m.host);
+}
+
+// Waits for `count` fibers; the last to arrive does the work for all.
+template <class Work>
+static void collective(Meeting& meeting, unsigned count, Work work) {
+  if (++meeting.arrived < count) return wait_for_change(meeting.round);
+  meeting.arrived = 0;
+  work();
+  ++meeting.round;
+}
+
+// `work` gets the wave's first lane, and the others follow it.
+template <class Work>
+static void wave_collective(Work work) {
+  Fiber& fiber = self();
+  collective(*fiber.wave, machine->launch.wave_size, [&] { work(&fiber - fiber.lane); });
+}
+
+static void run_fiber() {
+  static const unsigned never = 0;
+  machine->launch.kernel(machine->launch.arguments);
+  if (!self().stores.tasks.empty()) fail("ended while a store was still reading shared memory");
+  --self().block->running;
+  wait_for_change(never);
+}
+
+static void run_cluster(Launch& launch, unsigned first_block, std::vector<Fiber>& fibers) {
+  static thread_local Stacks stacks;
+  Machine m = {launch, std::vector<Block>(launch.cluster_blocks), std::move(fibers)};
+  for (size_t i = 0; i < m.fibers.size(); ++i) {
+    Fiber& fiber = m.fibers[i];
+    fiber.waits_on = nullptr;
+    fiber.thread = i % launch.threads;
+    fiber.lane = i % launch.wave_size;
+    fiber.block = &m.blocks[i / launch.threads];
+    fiber.wave = &fiber.block->waves[fiber.thread / launch.wave_size];
+    stacks.prepare(i, fiber.context, run_fiber);
+  }
+  for (Block& block : m.blocks) {
+    block.index = first_block++;
+    block.running = launch.threads;
+    block.memory.resize(launch.shared_bytes / sizeof(std::max_align_t) + 1);
+    memset(block.shared(), POISON, launch.shared_bytes);
+  }
+  machine = &m;
+  m.current = launch.reverse_waves ? &m.fibers.back() : &m.fibers.front();
+  switch_context(&m.host, &m.current->context);
+  for (const Block& block : m.blocks) {
+    if (block.running && !launch.error[0]) {
+      snprintf(launch.error, sizeof launch.error, "block %u: deadlock, with %u threads waiting",
+               block.index, block.running);
+    }
+  }
+  fibers = std::move(m.fibers);
+}
+
+extern "C" void pg_emu_launch(Launch* launch) {
+  try {
+    std::vector<Fiber> fibers(launch->cluster_blocks * launch->threads);
+    for (int64_t i = 0; i < launch->blocks && !launch->error[0]; i += launch->cluster_blocks) {
+      run_cluster(*launch, i, fibers);
+    }
+  } catch (const std::bad_alloc&) {
+    snprintf(launch->error, sizeof launch->error, "the host is out of memory");
+  }
+}
+
+unsigned pg_emu_thread() { return self().thread; }
+unsigned pg_emu_block() { return self().block->index; }
+char* pg_emu_shared() { return self().block->shared(); }
+
+void pg_emu_wave_barrier() { wave_collective([](Fiber*) {}); }
+void pg_emu_block_barrier() { collective(self().block->barrier, machine->launch.threads, [] {}); }
+void pg_emu_cluster_barrier() { collective(machine->cluster_barrier, machine->fibers.size(), [] {}); }
+
+unsigned pg_emu_shuffle(unsigned value, int from_lane) {
+  self().out = &value;
+  wave_collective([&](Fiber* lanes) {
+    const unsigned chosen = *static_cast<unsigned*>(lanes[from_lane].out);
+    for (int i = 0; i < machine->launch.wave_size; ++i) *static_cast<unsigned*>(lanes[i].out) = chosen;
+  });
+  return value;
+}

@@ -1,0 +1,110 @@
+"""What the rest of the package needs from a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from portable_gemm.description.target import Target
+from portable_gemm.lowering.source import Program
+from portable_gemm.runtime.once import Once
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str  # What summaries and reports call it.
+    index: int
+    architecture: str
+    processors: int
+    shared_memory: int  # The most that one block can have.
+    wave_size: int
+    l2_bytes: int = 0
+
+
+class Buffer(NamedTuple):
+    """Device memory, which lasts as long as `owner` does."""
+
+    pointer: int
+    owner: Any
+
+
+class Region(NamedTuple):
+    """Addresses that a launch may touch."""
+
+    start: int
+    end: int
+    writable: bool
+
+
+class TensorLayout(NamedTuple):
+    """What a tensor map holds besides its address. Axes run innermost first; strides are in bytes.
+
+    A box is `box_rows` rows of 128 bytes, and is swizzled over 128 bytes in shared memory.
+    """
+
+    extents: tuple[int, int, int, int]
+    strides: tuple[int, int, int, int]
+    box_rows: int
+
+
+class Runtime(ABC):
+    """One device of one backend. Streams are raw handles, and 0 is the default stream.
+
+    Methods work from any thread, and leave the thread's current device as it was.
+    """
+
+    backend: str
+    device: Device
+    is_emulated = False  # If so, its memory is the host's, and its times mean nothing.
+
+    def __init__(self) -> None:
+        self._functions: Once[Program, Any] = Once()
+
+    def function(self, program: Program) -> Any:
+        """The program, compiled and loaded. It stays loaded, since a captured graph may use it."""
+        return self._functions.get(program, lambda: self.load(self.compile(program), program))
+
+    @abstractmethod
+    def adapt(self, target: Target | None) -> Target:
+        """`target`, or else the device's own, within the device's limits."""
+
+    @abstractmethod
+    def compile(self, program: Program) -> bytes:
+        """The program's binary for this device, from the cache if it is there."""
+
+    @abstractmethod
+    def load(self, binary: bytes, program: Program) -> Any: ...
+
+    @abstractmethod
+    def launch(
+        self, function: Any, blocks: int, arguments: bytes, stream: int, regions: Iterable[Region]
+    ) -> None:
+        """`regions` is lazy, since only a runtime that checks accesses reads it."""
+
+    def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
+        raise NotImplementedError(f"the {self.backend} backend has no tensor maps")
+
+    @abstractmethod
+    def allocate(self, size: int) -> Buffer:
+        """Memory for use on the current stream, aligned to at least 16 bytes."""
+
+    @abstractmethod
+    def upload(self, pointer: int, source: np.ndarray[Any, Any], stream: int) -> None:
+        """Copy a contiguous array to the device. It may be changed once this returns."""
+
+    @abstractmethod
+    def download(self, target: np.ndarray[Any, Any], pointer: int, stream: int) -> None:
+        """Fill a contiguous array from the device, after the stream's work so far."""
+
+    def current_stream(self) -> int:
+        """The stream for work on host arrays."""
+        return 0
+
+    @abstractmethod
+    def record_event(self, stream: int) -> Any: ...
+
+    @abstractmethod
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Waits for `end`. Both events are used up."""

@@ -1,0 +1,124 @@
+"""Decides where a call runs: from `use`, the environment, and the GPUs that are there."""
+
+import functools
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from portable_gemm.description.target import Target, find_target
+from portable_gemm.description.values import parse_name
+from portable_gemm.errors import ArgumentError, BackendError
+from portable_gemm.runtime import cuda
+from portable_gemm.runtime.emulator import EmulatorRuntime
+from portable_gemm.runtime.interface import Runtime
+from portable_gemm.runtime.once import Once
+
+BACKEND_VARIABLE = "PORTABLE_GEMM_BACKEND"
+TARGET_VARIABLE = "PORTABLE_GEMM_TARGET"
+_BACKENDS = {"auto": (), "cuda": (), "hip": ("rocm", "dcu", "hygon"), "emulator": ()}
+
+
+class Choice(NamedTuple):
+    """What was asked for. No target means the device's own."""
+
+    backend: str
+    target: Target | None
+
+
+class Location(NamedTuple):
+    """Where a call runs."""
+
+    runtime: Runtime
+    target: Target
+
+    def __str__(self) -> str:
+        return f"{self.target.name}, {self.runtime.device.name}"
+
+
+_overrides: ContextVar[tuple[str | None, Target | None]] = ContextVar("use", default=(None, None))
+_runtimes: Once[tuple[str, int], Runtime] = Once()
+_detected: Once[None, str] = Once()
+
+
+@contextmanager
+def use(backend: str | None = None, target: str | os.PathLike[str] | None = None) -> Iterator[None]:
+    """Override `PORTABLE_GEMM_BACKEND` and `PORTABLE_GEMM_TARGET` in this thread.
+
+    What is left out stays as it was.
+    """
+    outer_backend, outer_target = _overrides.get()
+    token = _overrides.set(
+        (
+            outer_backend if backend is None else parse_name("backend", backend, _BACKENDS),
+            outer_target if target is None else find_target(target),
+        )
+    )
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
+
+
+def current_choice() -> Choice:
+    backend, target = _overrides.get()
+    return Choice(
+        backend or _backend_from(os.environ.get(BACKEND_VARIABLE, "")),
+        target or _target_from(os.environ.get(TARGET_VARIABLE, "")),
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _backend_from(text: str) -> str:
+    return parse_name(f"backend in {BACKEND_VARIABLE}", text.strip() or "auto", _BACKENDS)
+
+
+@functools.lru_cache(maxsize=16)
+def _target_from(text: str) -> Target | None:
+    try:
+        return find_target(text) if text.strip() else None
+    except ArgumentError as error:
+        raise ArgumentError(f"{TARGET_VARIABLE}: {error}") from None
+
+
+def locate(choice: Choice, device: int | None = None) -> Location:
+    """Where to run. `device` is the GPU that holds the arrays, or None if the host does."""
+    backend = _detected.get(None, _detect) if choice.backend == "auto" else choice.backend
+    if device is None:
+        device = _current_device(backend)
+    elif backend == "emulator":
+        raise ArgumentError(
+            f"the arrays are on GPU {device}, and the emulator reaches only the host's memory; "
+            "move them to the CPU, or choose the GPU's backend"
+        )
+    return _location(backend, device, choice.target)
+
+
+@functools.lru_cache(maxsize=256)
+def _location(backend: str, device: int, target: Target | None) -> Location:
+    runtime = _runtimes.get((backend, device), lambda: _open(backend, device))
+    return Location(runtime, runtime.adapt(target))
+
+
+def _current_device(backend: str) -> int:
+    return cuda.current_device() if backend == "cuda" else 0
+
+
+def _open(backend: str, device: int) -> Runtime:
+    if backend == "hip":
+        raise BackendError("this release has no hip backend; HIP targets run on the emulator")
+    return cuda.CudaRuntime(device) if backend == "cuda" else EmulatorRuntime()
+
+
+def _detect() -> str:
+    if cuda.count_devices()[0]:
+        return "cuda"
+    warnings.warn(
+        "portable_gemm found no GPU, so kernels are EMULATED on the CPU, which is slow. "
+        f"Set {BACKEND_VARIABLE}=emulator to choose that without this warning.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return "emulator"
