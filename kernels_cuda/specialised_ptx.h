@@ -88,7 +88,7 @@ template <int PENDING> PG_DEVICE void wait_for_stores() {
 }
 
 // Stores four matrices of 8 rows by 16 bytes. Lane 8 * i + r gives the place of matrix i's row r.
-PG_DEVICE void store_matrices(int offset, const u32 (&from)[4]) {
+PG_DEVICE void store_matrices(int offset, const u32* from) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                :: "r"(shared_address(offset)), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
                : "memory");

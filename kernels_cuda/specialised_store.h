@@ -34,7 +34,7 @@ PG_DEVICE void stage_piece(int buffer, const Pack<Result, Piece::COUNT>& values,
   if constexpr (sizeof(Result) == 2) {
     PG_UNROLL for (int i = 0; i < Piece::COUNT; i += 8) {
       const u32 offset = piece_offset(lane % 16, Piece::column(i) + lane / 16 * 8);
-      store_matrices(buffer + offset, values.part<8>(i).words);
+      store_matrices(buffer + offset, values.words + i / 2);
     }
   } else {
     PG_UNROLL for (int i = 0; i < Piece::COUNT; i += 2) {

@@ -39,7 +39,8 @@ class ElementType:
         if not hasattr(np, self.array_name):
             import ml_dtypes  # Slow to import, and only bf16 needs it.
 
-            return np.dtype(getattr(ml_dtypes, self.array_name))
+            scalar: type[np.generic] = getattr(ml_dtypes, self.array_name)
+            return np.dtype(scalar)
         return np.dtype(self.array_name)
 
     @property
@@ -97,7 +98,9 @@ def parse_operand(what: str, value: object) -> Operand:
     if isinstance(value, Operand):
         return value
     if not isinstance(value, str) or value.count(":") != 1:
-        raise ArgumentTypeError(f"{what} must be a type and a layout, as in 'f16:row'; got {value!r}")
+        raise ArgumentTypeError(
+            f"{what} must be a type and a layout, as in 'f16:row'; got {value!r}"
+        )
     element, layout = (part.strip() for part in value.split(":"))
     row_major = parse_name(f"layout for {what}", layout, _LAYOUT_SPELLINGS) == "row"
     return Operand(parse_type(what, element), row_major)

@@ -34,7 +34,7 @@ class Builtin(NamedTuple):
 
 @dataclass(frozen=True)
 class Instruction:
-    """A matrix instruction with no `builtins` is written as inline PTX, and `name` is its opcode."""
+    """A matrix instruction with no `builtins` is inline PTX, and `name` is its opcode."""
 
     name: str
     shape: tuple[int, int, int]
@@ -122,7 +122,7 @@ def _parse_type_pairs(what: str, value: Any) -> list[tuple[ElementType, ElementT
 
 def _read_builtins(row: Section, a_type: ElementType, b_type: ElementType) -> tuple[Builtin, ...]:
     builtins = []
-    for entry in row.read("builtins", parse_sections, []):
+    for entry in row.read("builtins", parse_sections) if "builtins" in row else []:
         entry.allow_only(Builtin._fields)
         builtins.append(Builtin(*(_read_symbol(entry, k, a_type, b_type) for k in Builtin._fields)))
     return tuple(builtins)

@@ -195,11 +195,14 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
         "a threadblock m of at most 256": m <= 256,
         "one or two consumers, stacked along m": schedule.warps in ((1, 1, 1), (2, 1, 1)),
         "at most 128 sums in each thread": schedule.sums_per_lane <= 128,
+        "operands that need no rounding": schedule.a.type is schedule.instruction.a_type,
         "at least 2 stages": kernel.stages >= 2,
         "a and b aligned to 16 bytes": min(schedule.alignment[:2]) * schedule.a.type.size == 16,
     }
     if unmet := [need for need, holds in needs.items() if not holds]:
-        raise UnsupportedError(f"the specialised pipeline needs {' and '.join(unmet)}; got {kernel}")
+        raise UnsupportedError(
+            f"the specialised pipeline needs {' and '.join(unmet)}; got {kernel}"
+        )
 
 
 def _check_limits(schedule: Schedule) -> None:

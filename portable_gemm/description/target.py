@@ -74,7 +74,7 @@ def _read_target(path: Path, _changed: int) -> Target:
     base = document.read("extends", _parse_base, None)
     values: dict[str, Any] = {}
     for field in fields(Target):
-        inherited = getattr(base, field.name) if base else field.default
+        inherited: Any = getattr(base, field.name) if base else field.default
         if field.name == "instructions":
             values[field.name] = _read_rows(document, values["wave_size"], inherited)
         elif inherited is MISSING:
@@ -88,7 +88,7 @@ def _read_rows(
     document: Section, wave_size: int, inherited: tuple[Instruction, ...]
 ) -> tuple[Instruction, ...]:
     """The file's own instructions, then those of its base that it does not replace."""
-    rows = document.read("instructions", parse_sections, [])
+    rows = document.read("instructions", parse_sections) if "instructions" in document else []
     own = [instruction for row in rows for instruction in read_instructions(row, wave_size)]
     replaced = {instruction.name for instruction in own}
     kept = [instruction for instruction in inherited if instruction.name not in replaced]

@@ -127,9 +127,13 @@ def _registers(side: Side, layout: LaneLayout, steps: int) -> tuple[Bit, ...]:
     return layout.element + bits("k", k, k * steps) + bits(side.axis, mn, group)
 
 
-def _registers_first(side: Side, registers: Sequence[Bit], axis: str, extent: int) -> dict[Bit, Bit]:
+def _registers_first(
+    side: Side, registers: Sequence[Bit], axis: str, extent: int
+) -> dict[Bit, Bit]:
     """Reorders an axis so that a vector's worth of one lane's elements are neighbours."""
-    first = [bit for bit in registers if bit.axis == axis][: log2(VECTOR_BYTES // side.element.size)]
+    first = [bit for bit in registers if bit.axis == axis][
+        : log2(VECTOR_BYTES // side.element.size)
+    ]
     order = first + [bit for bit in bits(axis, 1, extent) if bit not in first]
     return {bit: Bit(axis, place) for place, bit in enumerate(order)}
 
@@ -172,7 +176,7 @@ def _leading(wanted: Sequence[Bit], available: Sequence[Bit]) -> list[Bit]:
 
 
 def _swizzle(side: Side, served_together: Sequence[Bit | None]) -> dict[int, int]:
-    """Sends lanes that the banks serve together, and that lie in different lines, to other banks."""
+    """Sends lanes that are served together, and that lie in different lines, to other banks."""
     in_line = set()  # Bits of the offset that these lanes already differ in.
     across_lines = []
     for bit in filter(None, served_together):

@@ -64,7 +64,9 @@ def _warp_ptx(instruction: Instruction) -> str:
 
 
 def _warpgroup_wrapper(schedule: Schedule) -> str:
-    sums = schedule.kernel.warp[1] // schedule.instruction.shape[1] * schedule.instruction.c.elements
+    sums = (
+        schedule.kernel.warp[1] // schedule.instruction.shape[1] * schedule.instruction.c.elements
+    )
     transposes = f"{int(not schedule.a.row_major)}, {int(schedule.b.row_major)}"
     registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(_registers(0, sums), 88))
     return f"""\

@@ -45,7 +45,9 @@ class CommandCompiler(Compiler):
 
     source_name = "kernel.cpp"
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str] | None = None
+    ) -> None:
         self.command = list(command)
         self.environment = environment
         self.name = " ".join(command)
@@ -58,7 +60,9 @@ class CommandCompiler(Compiler):
             source_path.write_text(source, encoding="utf-8")
             answer = self._execute([*flags, str(source_path), "-o", str(output)])
             if answer.returncode < 0:
-                raise self.failure(f"crashed ({signal.strsignal(-answer.returncode)})", answer.stdout)
+                raise self.failure(
+                    f"crashed ({signal.strsignal(-answer.returncode)})", answer.stdout
+                )
             if answer.returncode or not output.exists():
                 raise self.failure(f"failed (exit status {answer.returncode})", answer.stdout)
             return Compiled(output.read_bytes(), answer.stdout)

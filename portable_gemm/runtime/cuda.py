@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,12 +13,18 @@ from portable_gemm.description.schedule import LINE_BYTES
 from portable_gemm.description.target import Target, builtin_targets, find_target
 from portable_gemm.errors import ArgumentError, BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
-from portable_gemm.runtime.interface import Buffer, Device, Region, Runtime, TensorLayout
+from portable_gemm.runtime.interface import (
+    TENSOR_MAP_BYTES,
+    Buffer,
+    Device,
+    Region,
+    Runtime,
+    TensorLayout,
+)
 from portable_gemm.runtime.nvrtc import INSTALL_HINT, capability_of, nvrtc
 
 _NO_DEVICE = 100
 _STUB_LIBRARY = 34  # The toolkit's stand-in for the driver, which is there only to link against.
-_TENSOR_MAP_BYTES = 128
 
 
 def count_devices() -> tuple[int, str]:
@@ -49,7 +55,9 @@ def _driver() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise BackendError(f"there is an NVIDIA GPU, but no cuda-bindings; {INSTALL_HINT}") from None
+        raise BackendError(
+            f"there is an NVIDIA GPU, but no cuda-bindings; {INSTALL_HINT}"
+        ) from None
     if importlib.util.find_spec("cupy") is None:
         raise BackendError(f"there is an NVIDIA GPU, but no CuPy; {INSTALL_HINT}")
     return driver
@@ -128,15 +136,13 @@ class CudaRuntime(Runtime):
         self._call(api.cuFuncSetAttribute, handle, limit, program.shared_bytes)
         return _Function(handle, program.threads, program.shared_bytes)
 
-    def launch(
-        self, function: Any, blocks: int, arguments: bytes, stream: int, regions: Iterable[Region]
-    ) -> None:
+    def bind(
+        self, function: Any, blocks: int, arguments: bytes, regions: Iterable[Region]
+    ) -> Callable[[int], None]:
         handle, threads, shared_bytes = function
         parameters = ctypes.c_char_p(arguments)  # The list of one pointer that the driver wants.
-        self._call(
-            *(self._api.cuLaunchKernel, handle, blocks, 1, 1, threads, 1, 1, shared_bytes),
-            *(stream, ctypes.addressof(parameters), 0),
-        )
+        fixed = (self._api.cuLaunchKernel, handle, blocks, 1, 1, threads, 1, 1, shared_bytes)
+        return lambda stream: self._call(*fixed, stream, ctypes.addressof(parameters), 0)
 
     def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
         api = self._api
@@ -155,7 +161,7 @@ class CudaRuntime(Runtime):
             api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
             api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
-        content = bytearray(ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES))
+        content = bytearray(ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES))
         # As CUTLASS does: drivers up to 13.1 set bit 21 of the second word wrongly for tensors
         # under 128 KiB.
         span = size + sum((e - 1) * s for e, s in zip(layout.extents, layout.strides, strict=True))
@@ -184,6 +190,11 @@ class CudaRuntime(Runtime):
 
     def current_stream(self) -> int:
         return int(_cupy().cuda.get_current_stream(self.device.index).ptr)
+
+    def order_streams(self, first: int, second: int) -> None:
+        event = self.record_event(first)
+        self._call(self._api.cuStreamWaitEvent, second, event, 0)
+        self._call(self._api.cuEventDestroy, event)
 
     def record_event(self, stream: int) -> Any:
         event = self._call(self._api.cuEventCreate, 0)

@@ -10,7 +10,7 @@ import struct
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -111,8 +111,8 @@ def emulator_text(*names: str) -> str:
 
 def host_source(source: str, language: str) -> str:
     """A kernel's source with what it needs to build for the host, and an entry point in C."""
-    entry = f'extern "C" void pg_emu_entry(const void* bytes) {{ pg_emu_call(pg::{ENTRY}, bytes); }}'
-    return f"{emulator_text('calls', 'device', *_DEVICE_FILES[language])}\n{source}\n{entry}\n"
+    prelude = emulator_text("calls", "device", *_DEVICE_FILES[language])
+    return f"{prelude}\n{source}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
 
 
 _machine: Once[None, ctypes.CDLL] = Once()
@@ -166,16 +166,21 @@ class EmulatorRuntime(Runtime):
         entry = _load_library(binary).pg_emu_entry
         return _Function(ctypes.cast(entry, ctypes.c_void_p).value, program)
 
-    def launch(
-        self, function: Any, blocks: int, arguments: bytes, stream: int, regions: Iterable[Region]
+    def bind(
+        self, function: Any, blocks: int, arguments: bytes, regions: Iterable[Region]
+    ) -> Callable[[int], None]:
+        packed = [struct.pack("<3Q", *region) for region in regions]
+        return lambda stream: self._launch(function, blocks, arguments, packed)
+
+    def _launch(
+        self, function: _Function, blocks: int, arguments: bytes, regions: list[bytes]
     ) -> None:
         address, program = function
         if not 0 < blocks <= program.target.max_blocks:
             raise BackendError(f"{program.target.name} cannot launch {blocks:,} blocks")
-        packed = [struct.pack("<3Q", *region) for region in regions]
         watch = _watch.get() or Watch()
         launch = Launch(
-            *(address, arguments, b"".join(packed), len(packed), blocks, program.cluster_blocks),
+            *(address, arguments, b"".join(regions), len(regions), blocks, program.cluster_blocks),
             *(program.threads, program.target.wave_size, program.shared_bytes),
             *(watch.reverse_waves, watch.count_conflicts),
         )

@@ -1,7 +1,7 @@
 """What the rest of the package needs from a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ import numpy as np
 from portable_gemm.description.target import Target
 from portable_gemm.lowering.source import Program
 from portable_gemm.runtime.once import Once
+
+TENSOR_MAP_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class TensorLayout(NamedTuple):
     A box is `box_rows` rows of 128 bytes, and is swizzled over 128 bytes in shared memory.
     """
 
-    extents: tuple[int, int, int, int]
-    strides: tuple[int, int, int, int]
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
     box_rows: int
 
 
@@ -78,10 +80,13 @@ class Runtime(ABC):
     def load(self, binary: bytes, program: Program) -> Any: ...
 
     @abstractmethod
-    def launch(
-        self, function: Any, blocks: int, arguments: bytes, stream: int, regions: Iterable[Region]
-    ) -> None:
-        """`regions` is lazy, since only a runtime that checks accesses reads it."""
+    def bind(
+        self, function: Any, blocks: int, arguments: bytes, regions: Iterable[Region]
+    ) -> Callable[[int], None]:
+        """A function that launches the kernel on a stream, any number of times.
+
+        `regions` is lazy, since only a runtime that checks accesses reads it.
+        """
 
     def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
         raise NotImplementedError(f"the {self.backend} backend has no tensor maps")
@@ -101,6 +106,9 @@ class Runtime(ABC):
     def current_stream(self) -> int:
         """The stream for work on host arrays."""
         return 0
+
+    def order_streams(self, first: int, second: int) -> None:  # noqa: B027
+        """Make later work on `second` wait for the work that is now on `first`."""
 
     @abstractmethod
     def record_event(self, stream: int) -> Any: ...

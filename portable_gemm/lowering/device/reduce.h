@@ -8,7 +8,8 @@ PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
                        s64(row % args.m), s64(element % args.n)};
   if (place.outer_batch >= args.outer_batches) return;
 
-  const Epilogue epilogue(args);
+  Epilogue epilogue(args);
+  if (args.slices == 0) epilogue.alpha = 0;  // With no k there is no product, whatever alpha is.
   const s64 slices = epilogue.alpha == 0 ? 0 : args.slices;
   Sum sum[1] = {};
   for (s64 slice = 0; slice < slices; ++slice) {

@@ -1,5 +1,8 @@
 // Goes in front of a kernel's source, in either language, to build it for the host.
 
+// Kernels reuse the same names, and the loader would otherwise let them share static variables.
+#pragma GCC visibility push(hidden)
+
 #define PG_EMULATOR 1
 #define PG_UNROLL
 #define PG_ROLLED
@@ -17,6 +20,11 @@ inline float half_to_float(unsigned short bits) { return pg_emu_half_to_float(bi
 inline unsigned floats_to_halves(float low, float high) {
   return pg_emu_float_to_half(low) | unsigned(pg_emu_float_to_half(high)) << 16;
 }
+
+#define PG_EMU_ENTRY(kernel)                                                              \
+  extern "C" __attribute__((visibility("default"))) void pg_emu_entry(const void* bytes) { \
+    pg_emu_call(kernel, bytes);                                                           \
+  }
 
 // Calls a kernel with the bytes that a launch passed, which need not be aligned.
 template <class Arguments>

@@ -36,7 +36,7 @@ template <bool TRANSPOSE, int COUNT>
 void load_matrices(unsigned (&to)[COUNT], int offset) {
   pg_emu_load_matrices(to, COUNT, TRANSPOSE, offset);
 }
-inline void store_matrices(int offset, const unsigned (&from)[4]) {
+inline void store_matrices(int offset, const unsigned* from) {
   pg_emu_store_matrices(from, 4, offset);
 }
 

@@ -1,0 +1,3 @@
+from portable_gemm.cli.main import main
+
+main()

@@ -1,0 +1,35 @@
+"""The `suite` command."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from portable_gemm.cli.common import CHECK_FAILED, BackendOption, TargetOption
+from portable_gemm.runtime.selection import current_choice, locate, use
+from portable_gemm.suite.cases import builtin_cases, read_cases
+from portable_gemm.suite.flags import parse_flags
+from portable_gemm.suite.runner import run_suite
+
+
+def suite(
+    context: typer.Context,
+    cases: Annotated[
+        Path | None, typer.Option(help="A case file to run in place of the built-in cases.")
+    ] = None,
+    backend: BackendOption = None,
+    target: TargetOption = None,
+) -> None:
+    """Run the threadblock suite, as a gtest binary would.
+
+    Takes --gtest_filter=PATTERNS, --gtest_list_tests, --gtest_repeat=N, --gtest_shuffle,
+    --gtest_random_seed=N, --gtest_fail_fast, --gtest_brief, --gtest_color=yes|no|auto and
+    --gtest_output=xml|json:PATH, their GTEST_* variables, and gtest's sharding variables.
+    """
+    flags = parse_flags(context.args, os.environ)
+    with use(backend, target):
+        location = locate(current_choice())
+        chosen = read_cases(cases) if cases else builtin_cases(location.target)
+        if not run_suite(chosen, location, flags, os.environ):
+            raise typer.Exit(CHECK_FAILED)

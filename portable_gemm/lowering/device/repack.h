@@ -1,0 +1,27 @@
+// Copies A, whatever its strides and alignment, to D, whose rows are whole aligned vectors.
+// Each thread fills one vector. A's rows have k elements, and the rest of D's become zero.
+
+constexpr int VECTOR = 16 / sizeof(Element), ACROSS = TILE_N / VECTOR;
+
+PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
+  const u64 index = args.first_work + block_index();
+  const u64 tile_row = index / args.tiles_n, matrix = tile_row / args.tiles_m;
+  const s64 outer = matrix / args.inner_batches, inner = matrix % args.inner_batches;
+  // Where A is column-major, lanes run down its columns, in pairs that fill a 32-byte sector of D.
+  const u32 thread = thread_index();
+  const u32 down = TURNS ? thread / 2 % TILE_M : thread / ACROSS;
+  const u32 across = TURNS ? thread % 2 + thread / (2 * TILE_M) * 2 : thread % ACROSS;
+  const s64 row = tile_row % args.tiles_m * TILE_M + down;
+  const s64 column = index % args.tiles_n * TILE_N + across * VECTOR;
+  if (row >= args.m || column >= args.n) return;
+
+  const char* source = args.a + args.a_strides.offset(outer, inner, row, column);
+  const int present = within(args.k - column, VECTOR);
+  Pack<Element, VECTOR> vector = {};
+  PG_UNROLL for (int i = 0; i < VECTOR; ++i) {
+    Pack<Element, 1> element = {};
+    if (i < present) element = load_global<Element, 1>(source + i * args.a_strides.column);
+    vector.put(i, element);
+  }
+  store_global(args.d + args.d_strides.offset(outer, inner, row, column), vector);
+}

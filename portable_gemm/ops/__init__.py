@@ -1,0 +1,1 @@
+"""Arrays in and out, kernel choice, and the launches that a call makes."""

@@ -1,0 +1,297 @@
+"""The kinds of array that calls take: how to read one, make one, and find its stream."""
+
+import functools
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from portable_gemm.description.elements import BY_ARRAY_NAME, ElementType
+from portable_gemm.errors import ArgumentTypeError, OutOfMemoryError
+
+# All that a call's plan depends on, in whatever form is quickest to read off the array. Its first
+# item is the index of the array's GPU, or None for the host.
+Signature = tuple[Any, ...]
+
+
+class View(NamedTuple):
+    """An array without its address. Strides are in bytes."""
+
+    type: ElementType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    misalignment: int = 0  # The address modulo 16.
+
+    def span(self) -> tuple[int, int]:
+        """The lowest offset that it touches, and the one past the highest."""
+        if 0 in self.shape:
+            return 0, 0
+        reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.type.size
+
+
+def dense_view(element: ElementType, shape: tuple[int, ...], column_major: bool = False) -> View:
+    strides = [element.size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if column_major and len(shape) > 1:
+        strides[-2:] = element.size, element.size * shape[-2]
+    return View(element, shape, tuple(strides))
+
+
+def bytes_at(pointer: int, view: View) -> np.ndarray[Any, Any]:
+    """A NumPy array of opaque elements over memory that something else keeps alive."""
+
+    class Memory:
+        __array_interface__ = {  # noqa: RUF012
+            "version": 3,
+            "data": (pointer or 1, False),
+            "typestr": f"|V{view.type.size}",
+            "shape": view.shape,
+            "strides": view.strides,
+        }
+
+    return np.asarray(Memory())
+
+
+class Kind(ABC):
+    """One library's arrays."""
+
+    @abstractmethod
+    def inspect(self, array: Any) -> tuple[int, Signature]:
+        """The address and the signature. Every call pays for this, so it checks nothing."""
+
+    @abstractmethod
+    def view(self, name: str, array: Any) -> View: ...
+
+    @abstractmethod
+    def maker(self, view: View, device: int | None) -> Callable[[], tuple[Any, int]]:
+        """A function that gives a new array like the dense `view`, and its address."""
+
+    @abstractmethod
+    def converted(self, array: Any, element: ElementType) -> Any: ...
+
+    def is_plain(self, array: Any) -> bool:
+        """Whether its memory holds its values as a kernel would read them."""
+        return True
+
+    def made_plain(self, array: Any) -> Any:
+        return array
+
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+    def needs_gradient(self, array: Any) -> bool:
+        return False
+
+    def note_written(self, array: Any) -> None:  # noqa: B027
+        """Tell the library that a kernel has changed the array."""
+
+    def stream(self, device: int) -> int:
+        return 0
+
+
+def _element_type(name: str, dtype: object) -> ElementType:
+    found = BY_ARRAY_NAME.get(str(getattr(dtype, "name", dtype)).removeprefix("torch."))
+    if found is None:
+        accepted = ", ".join(BY_ARRAY_NAME)
+        raise ArgumentTypeError(f"{name} has elements of type {dtype}; accepted: {accepted}")
+    return found
+
+
+def _out_of_memory(view: View) -> OutOfMemoryError:
+    size = math.prod(view.shape) * view.type.size
+    return OutOfMemoryError(f"out of memory: cannot allocate {size:,} bytes for shape {view.shape}")
+
+
+def _dense_maker(empty: Callable[..., Any], view: View) -> Callable[[], Any]:
+    """For NumPy and CuPy, which make only arrays whose last axis is the contiguous one."""
+    swapped = view != dense_view(view.type, view.shape)
+    shape = (*view.shape[:-2], view.shape[-1], view.shape[-2]) if swapped else view.shape
+
+    def make() -> Any:
+        try:
+            array = empty(shape, view.type.dtype)
+        except (MemoryError, OverflowError, ValueError):
+            raise _out_of_memory(view) from None
+        return array.swapaxes(-1, -2) if swapped else array
+
+    return make
+
+
+class NumpyKind(Kind):
+    def inspect(self, array: Any) -> tuple[int, Signature]:
+        pointer = array.ctypes.data
+        writable = array.flags.writeable
+        return pointer, (
+            None,
+            self,
+            array.dtype,
+            array.shape,
+            array.strides,
+            pointer & 15,
+            writable,
+        )
+
+    def view(self, name: str, array: Any) -> View:
+        element = _element_type(name, array.dtype)
+        return View(element, array.shape, array.strides, array.ctypes.data & 15)
+
+    def maker(self, view: View, device: int | None) -> Callable[[], tuple[Any, int]]:
+        make = _dense_maker(np.empty, view)
+        return lambda: (array := make(), array.ctypes.data)
+
+    def converted(self, array: Any, element: ElementType) -> Any:
+        return array.astype(element.dtype)
+
+    def is_plain(self, array: Any) -> bool:
+        return bool(array.dtype.isnative and array.flags.aligned)
+
+    def made_plain(self, array: Any) -> Any:
+        return array.astype(array.dtype.newbyteorder("="), order="K")
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+
+class CupyKind(Kind):
+    def __init__(self) -> None:
+        self.cupy: Any = sys.modules["cupy"]
+
+    def inspect(self, array: Any) -> tuple[int, Signature]:
+        memory = array.data
+        pointer = memory.ptr
+        return pointer, (
+            memory.device_id,
+            self,
+            array.dtype,
+            array.shape,
+            array.strides,
+            pointer & 15,
+        )
+
+    def view(self, name: str, array: Any) -> View:
+        element = _element_type(name, array.dtype)
+        return View(element, array.shape, array.strides, array.data.ptr & 15)
+
+    def maker(self, view: View, device: int | None) -> Callable[[], tuple[Any, int]]:
+        make = _dense_maker(self.cupy.empty, view)
+
+        def make_on_device() -> tuple[Any, int]:
+            with self.cupy.cuda.Device(device):
+                array = make()
+            return array, array.data.ptr
+
+        return make_on_device
+
+    def converted(self, array: Any, element: ElementType) -> Any:
+        with array.device:
+            return array.astype(element.dtype)
+
+    def is_plain(self, array: Any) -> bool:
+        return not any(value % array.itemsize for value in (array.data.ptr, *array.strides))
+
+    def made_plain(self, array: Any) -> Any:
+        raise ArgumentTypeError("a CuPy array's address and strides must be whole elements")
+
+    def stream(self, device: int) -> int:
+        return int(self.cupy.cuda.get_current_stream(device).ptr)
+
+
+class TorchKind(Kind):
+    def __init__(self) -> None:
+        self.torch: Any = sys.modules["torch"]
+        self._forward_ad = self.torch.autograd.forward_ad
+        # The public getter builds a Stream object, which costs more than a launch does.
+        if raw_getter := getattr(self.torch._C, "_cuda_getCurrentRawStream", None):
+            self.stream = raw_getter  # type: ignore[method-assign]
+
+    def inspect(self, array: Any) -> tuple[int, Signature]:
+        try:
+            pointer, strides = array.data_ptr(), array.stride()
+        except RuntimeError as error:
+            raise ArgumentTypeError(f"only dense, strided tensors are accepted ({error})") from None
+        return pointer, (
+            array.get_device() if array.is_cuda else (None if array.is_cpu else -1),
+            array.dtype,
+            array.shape,
+            strides,
+            pointer & 15 if pointer else None,
+            array.is_neg() or array.is_conj(),
+            (array.requires_grad or self._forward_ad._current_level >= 0)
+            and self.needs_gradient(array),
+        )
+
+    def view(self, name: str, array: Any) -> View:
+        element = _element_type(name, array.dtype)
+        if not (array.is_cuda or array.is_cpu) or (array.numel() and not array.data_ptr()):
+            raise ArgumentTypeError(
+                f"{name} is a {type(array).__name__} on {array.device} with no memory that a "
+                "kernel can read; accepted: ordinary tensors on the CPU or a GPU"
+            )
+        strides = tuple(stride * element.size for stride in array.stride())
+        return View(element, tuple(array.shape), strides, array.data_ptr() & 15)
+
+    def maker(self, view: View, device: int | None) -> Callable[[], tuple[Any, int]]:
+        torch = self.torch
+        empty, shape, dtype = torch.empty_strided, view.shape, getattr(torch, view.type.array_name)
+        strides = tuple(stride // view.type.size for stride in view.strides)
+        place = torch.device("cpu") if device is None else torch.device("cuda", device)
+
+        def make() -> tuple[Any, int]:
+            try:
+                array = empty(shape, strides, dtype=dtype, device=place)
+            except RuntimeError as error:
+                if "memory" in str(error) or "overflow" in str(error):
+                    raise _out_of_memory(view) from None
+                raise
+            return array, array.data_ptr()
+
+        return make
+
+    def converted(self, array: Any, element: ElementType) -> Any:
+        return array.to(getattr(self.torch, element.array_name))
+
+    def is_plain(self, array: Any) -> bool:
+        aligned = array.data_ptr() % array.element_size() == 0
+        return aligned and not (array.is_neg() or array.is_conj())
+
+    def made_plain(self, array: Any) -> Any:
+        return array.clone()  # A clone has its lazy negation and conjugation carried out.
+
+    def needs_gradient(self, array: Any) -> bool:
+        if array.requires_grad and self.torch.is_grad_enabled():
+            return True
+        return self._forward_ad.unpack_dual(array).tangent is not None
+
+    def note_written(self, array: Any) -> None:
+        # Autograd must notice if it had saved the old values for a backward pass.
+        if not array.is_inference():
+            self.torch.autograd.graph.increment_version(array)
+
+    def stream(self, device: int) -> int:
+        return int(self.torch.cuda.current_stream(device).cuda_stream)
+
+
+NUMPY = NumpyKind()
+_one_of = functools.cache(lambda kind: kind())
+
+
+def kind_of(array: Any) -> Kind | None:
+    return kind_of_type(cast(Any, type(array)))
+
+
+@functools.lru_cache(maxsize=256)
+def kind_of_type(array_type: type) -> Kind | None:
+    """A library that is not imported cannot have made the array, so none is imported here."""
+    if issubclass(array_type, np.ndarray):
+        masked = sys.modules.get("numpy.ma")
+        if masked and issubclass(array_type, masked.MaskedArray):
+            raise ArgumentTypeError("a masked array's mask would be ignored; pass array.filled(0)")
+        return NUMPY
+    for module, name, kind in (("torch", "Tensor", TorchKind), ("cupy", "ndarray", CupyKind)):
+        if issubclass(array_type, getattr(sys.modules.get(module), name, ())):
+            found: Kind = _one_of(kind)
+            return found
+    return None

@@ -1,0 +1,76 @@
+"""Records a call for PyTorch's autograd. The backward products run on our kernels too."""
+
+import functools
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from portable_gemm.errors import ArgumentError
+from portable_gemm.ops.call import OUT
+from portable_gemm.ops.dispatch import Keywords, dispatch
+from portable_gemm.ops.options import parse_options
+from portable_gemm.runtime.selection import Choice
+
+ACTIVATIONS: dict[str, Any] = {
+    "relu": functional.relu,
+    "relu6": functional.relu6,
+    "gelu": functional.gelu,
+    "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
+}
+
+
+def recorded(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> Any:
+    tensors = [x for x in values[:OUT] if x is not None]
+    if values[OUT] is not None:
+        raise ArgumentError("out= cannot record gradients; leave it out, or use torch.no_grad()")
+    if not all(isinstance(x, torch.Tensor) and x.is_floating_point() for x in tensors):
+        raise ArgumentError("to record gradients, every array must be a floating-point tensor")
+    if any(torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+        raise ArgumentError("gemm does not record forward-mode gradients")
+    return _Gemm.apply(*values[:OUT], *values[OUT + 1 :], choice, keywords)
+
+
+class _Gemm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        *tensors, alpha, beta, choice, keywords = arguments
+        ctx.save_for_backward(*tensors)
+        scalars = [x.clone() if hasattr(x, "clone") else x for x in (alpha, beta)]
+        ctx.settings = *scalars, choice, parse_options(*keywords)
+        return dispatch(choice, (*tensors, None, alpha, beta), keywords)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Any) -> Any:
+        a, b, c, bias = ctx.saved_tensors
+        alpha, beta, choice, options = ctx.settings
+        precision = options.precision
+
+        def product(x: Any, y: Any) -> Any:
+            return dispatch(
+                choice, (x, y, None, None, None, alpha, 1), Keywords(precision=precision)
+            )
+
+        if options.activation:  # The fused kernel kept no input for it, so that is computed again.
+            keywords = Keywords(out_dtype=gradient.dtype, precision=precision)
+            before = dispatch(choice, (a, b, c, bias, None, alpha, beta), keywords)
+            with torch.enable_grad():
+                after = ACTIVATIONS[options.activation](before.requires_grad_())
+            (gradient,) = torch.autograd.grad(after, before, gradient)
+
+        rows, columns, full = a, b, gradient
+        if b.dim() == 1:
+            columns, full = b.unsqueeze(-1), full.unsqueeze(-1)
+        if a.dim() == 1:
+            rows, full = a.unsqueeze(0), full.unsqueeze(-2)
+        narrow = full.to(a.dtype)
+        makers: tuple[Any, ...] = (
+            lambda: product(narrow, columns.mT).sum_to_size(rows.shape).view_as(a),
+            lambda: product(rows.mT, narrow).sum_to_size(columns.shape).view_as(b),
+            lambda: (gradient.sum_to_size(c.shape) * beta).view_as(c).to(c.dtype),
+            lambda: full.sum_to_size(full.shape[-1]).view_as(bias).to(bias.dtype),
+        )
+        wanted = zip(makers, ctx.needs_input_grad, strict=False)
+        return *(make() if needed else None for make, needed in wanted), None, None, None, None

@@ -1,0 +1,109 @@
+"""A call's keyword arguments, checked against each other, the operands and a given kernel."""
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from portable_gemm.description.elements import ElementType, parse_type
+from portable_gemm.description.kernel import (
+    Kernel,
+    accumulator_type,
+    operands,
+    parse_activation,
+    parse_precision,
+)
+from portable_gemm.description.values import parse_count
+from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.ops.problem import Problem
+
+
+@dataclass(frozen=True)
+class Options:
+    activation: str | None = None
+    result: ElementType | None = None
+    precision: str | None = None
+    split_k: int | None = None
+    kernel: Kernel | None = None
+
+
+def parse_options(
+    activation: Any, out_dtype: Any, precision: Any, split_k: Any, kernel: Any
+) -> Options:
+    options = Options(
+        None if activation is None else parse_activation("activation", activation),
+        None if out_dtype is None else parse_type("out_dtype", out_dtype),
+        None if precision is None else parse_precision("precision", precision),
+        None if split_k is None else parse_count("split_k", split_k),
+    )
+    if kernel is None:
+        return options
+    if not isinstance(kernel, Kernel):
+        raise ArgumentTypeError(f"kernel must be a portable_gemm.Kernel; got {kernel!r}")
+    a, _, result = (operand.type for operand in operands(kernel))
+    own_precision = kernel.precision or ("ieee" if a.stored is a else a.name)
+    for name, was_given, given, own in (
+        ("activation", activation is not None, options.activation, kernel.activation),
+        ("out_dtype", out_dtype is not None, options.result, result),
+        ("precision", precision is not None, options.precision, own_precision),
+    ):
+        if was_given and given != own:
+            raise ArgumentError(f"{name}={given} contradicts the kernel, which has {own}")
+    return Options(kernel.activation, result, kernel.precision, options.split_k, kernel)
+
+
+def result_type(options: Options, operand: ElementType, out: ElementType | None) -> ElementType:
+    if out and options.result and out is not options.result:
+        source = "the kernel's result" if options.kernel else "out_dtype"
+        raise ArgumentTypeError(f"out is {out}, but {source} is {options.result}")
+    return out or options.result or (operand if operand.is_float else accumulator_type(operand))
+
+
+def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
+    """Arrays must have a given kernel's types, and must not plainly have the other layout."""
+    matrices = {"a": problem.a, "b": problem.b, "out": problem.d}
+    for (name, matrix), wanted in zip(matrices.items(), operands(kernel), strict=True):
+        if matrix.type is not wanted.type.stored:
+            raise ArgumentTypeError(f"{name} is {matrix.type}, but the kernel is for {wanted}")
+        lying = matrix.lying(wanted.row_major)
+        if lying.rows > 1 and lying.transposed().has_dense_rows and not lying.has_dense_rows:
+            found = wanted.transposed()
+            raise ArgumentError(f"{name} is {found}, but the kernel is for {wanted}")
+    for name, added, own in (
+        ("c", problem.c, kernel.addend_type),
+        ("bias", problem.bias, kernel.bias_type),
+    ):
+        if added and own and added.type.name != own:
+            raise ArgumentTypeError(f"{name} is {added.type}, but the kernel's is {own}")
+
+
+def with_epilogue_types(kernel: Kernel, problem: Problem) -> Kernel:
+    """The kernel, told the types of c and bias where they differ from the result's."""
+    types = {
+        field: matrix.type.name
+        for field, matrix in (("addend_type", problem.c), ("bias_type", problem.bias))
+        if matrix and matrix.type is not problem.d.type
+    }
+    return replace(kernel, **types)  # type: ignore[arg-type]
+
+
+def parse_scalar(name: str, value: Any, compute: ElementType) -> float | int:
+    """alpha or beta as a number that the epilogue's type can hold."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name} must be a real number or a device scalar; got {value!r}")
+    number: Any = value
+    if compute.is_float:
+        largest = float(np.finfo(compute.dtype).max)
+        if largest < abs(number) < float("inf"):
+            raise ArgumentError(f"{name} is {number}, which is too large for {compute}")
+        return float(number)
+    limits = np.iinfo(compute.dtype)
+    if not limits.min <= number <= limits.max or number != int(number):
+        raise ArgumentError(
+            f"an integer result needs a whole {name} that {compute} can hold; got {number}. "
+            "For fractions, ask for a float result with out_dtype."
+        )
+    return int(number)

@@ -1,0 +1,199 @@
+"""A batch of matrix products as strides and sizes, with no arrays and no addresses."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+from portable_gemm.description.elements import ElementType, Operand
+from portable_gemm.description.schedule import VECTOR_BYTES
+from portable_gemm.description.values import power_of_two_factor
+
+MAX_MAPPED_EXTENT = 2**31 - 1024  # A tile's coordinates, past the edge too, must fit in an s32.
+MAX_MAPPED_STRIDE = 2**40 - 1
+
+
+class Slot(IntEnum):
+    """The addresses that a call supplies."""
+
+    A = 0
+    B = 1
+    C = 2
+    BIAS = 3
+    D = 4
+    SCRATCH = 5
+
+
+class Matrix(NamedTuple):
+    """A batch of matrices, `offset` bytes from a slot's address. Strides are in bytes.
+
+    The stride of an axis of one element is 0.
+    """
+
+    type: ElementType
+    slot: int
+    rows: int
+    columns: int
+    row_stride: int
+    column_stride: int
+    batch_strides: tuple[int, ...] = ()
+    offset: int = 0
+    misalignment: int = 0  # The slot's address modulo 16.
+
+    def transposed(self) -> "Matrix":
+        return self._replace(
+            rows=self.columns,
+            columns=self.rows,
+            row_stride=self.column_stride,
+            column_stride=self.row_stride,
+        )
+
+    def lying(self, row_major: bool) -> "Matrix":
+        """Turned so that what this layout holds contiguously is a row."""
+        return self if row_major else self.transposed()
+
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.columns <= 1 or self.column_stride == self.type.size
+
+    def operand(self, row_major_if_either: bool) -> Operand:
+        """Its type, and the layout that is nearest to its strides."""
+        steps = [abs(stride) or math.inf for stride in (self.column_stride, self.row_stride)]
+        either = steps[0] == steps[1] or (
+            1 in (self.rows, self.columns) and min(steps) != self.type.size
+        )
+        return Operand(self.type, row_major_if_either if either else steps[0] < steps[1])
+
+    @property
+    def row_start_alignment(self) -> int:
+        """The power of two, up to 16, that divides the address of every row."""
+        starts = (self.misalignment + self.offset, self.row_stride, *self.batch_strides)
+        return power_of_two_factor(math.gcd(VECTOR_BYTES, *starts))
+
+    @property
+    def run_length(self) -> int:
+        """How many elements of a row one aligned access may take."""
+        if not self.has_dense_rows:
+            return 1
+        whole = math.gcd(self.row_start_alignment, self.columns * self.type.size)
+        return max(1, whole // self.type.size)
+
+    @property
+    def suits_tensor_map(self) -> bool:
+        return (
+            self.has_dense_rows
+            and self.row_start_alignment == VECTOR_BYTES
+            and (self.row_stride > 0 or self.rows == 1)
+            and all(0 <= s <= MAX_MAPPED_STRIDE for s in (self.row_stride, *self.batch_strides))
+        )
+
+    def span(self, batch: tuple[int, ...]) -> tuple[int, int]:
+        """The lowest offset from the slot's address that it touches, and one past the highest."""
+        extents = (self.rows, self.columns, *batch)
+        strides = (self.row_stride, self.column_stride, *self.batch_strides)
+        reach = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
+        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+        return self.offset + low, self.offset + high + self.type.size
+
+
+@dataclass(frozen=True)
+class Problem:
+    """d = activation(alpha * a @ b + beta * c + bias). c and bias have d's rows and columns."""
+
+    batch: tuple[int, ...]
+    a: Matrix
+    b: Matrix
+    c: Matrix | None
+    bias: Matrix | None
+    d: Matrix
+
+    @property
+    def m(self) -> int:
+        return self.d.rows
+
+    @property
+    def n(self) -> int:
+        return self.d.columns
+
+    @property
+    def k(self) -> int:
+        return self.a.columns
+
+    @property
+    def batches(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def matrices(self) -> tuple[Matrix | None, ...]:
+        return self.a, self.b, self.c, self.bias, self.d
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in (self.m, self.n, *self.batch)
+
+    @property
+    def fits_tensor_maps(self) -> bool:
+        return self.k > 0 and max(self.m, self.n, self.k, self.batches) <= MAX_MAPPED_EXTENT
+
+    def changed(self, batch: tuple[int, ...], change: Callable[[Matrix], Matrix]) -> "Problem":
+        c, bias = (matrix and change(matrix) for matrix in (self.c, self.bias))
+        return Problem(batch, change(self.a), change(self.b), c, bias, change(self.d))
+
+    def transposed(self) -> "Problem":
+        turned = self.changed(self.batch, Matrix.transposed)
+        return replace(turned, a=turned.b, b=turned.a)
+
+    def simplified(self) -> "Problem":
+        """The same work with as few batch axes as the strides allow."""
+        problem = self
+        for axis in reversed(range(len(self.batch))):
+            problem = problem._without_axis(axis) or problem
+        return problem._with_batch_in_rows() or problem
+
+    def _without_axis(self, axis: int) -> "Problem | None":
+        """Drops an axis of one, or merges the axis with the next."""
+        batch = list(self.batch)
+        extent = batch.pop(axis)
+        if extent != 1:
+            strides = [matrix.batch_strides for matrix in self.matrices if matrix]
+            if axis == len(batch) or any(s[axis] != s[axis + 1] * batch[axis] for s in strides):
+                return None
+            batch[axis] *= extent
+        return self.changed(tuple(batch), lambda matrix: _drop_axis(matrix, axis))
+
+    def _with_batch_in_rows(self) -> "Problem | None":
+        """Products that share B are one taller product, which fills its tiles better."""
+        if not self.batch or self.b.batch_strides[-1]:
+            return None
+        stacked = [matrix for matrix in (self.a, self.c, self.bias, self.d) if matrix]
+        if self.m != 1 and any(x.batch_strides[-1] != x.row_stride * self.m for x in stacked):
+            return None
+
+        def stack(matrix: Matrix) -> Matrix:
+            step = matrix.batch_strides[-1] if self.m == 1 else matrix.row_stride
+            return _drop_axis(matrix, -1)._replace(rows=self.m * self.batch[-1], row_stride=step)
+
+        return replace(self.changed(self.batch[:-1], stack), b=_drop_axis(self.b, -1))
+
+    def pieces(self) -> Iterator["Problem"]:
+        """Problems with exactly two batch axes, as a kernel has, that together make up this one."""
+        padding = (1,) * (2 - len(self.batch))
+        batch = padding + self.batch
+        kept = sorted(sorted(range(len(batch)), key=batch.__getitem__)[-2:])
+        ranges = [range(1 if axis in kept else extent) for axis, extent in enumerate(batch)]
+        for index in itertools.product(*ranges):
+
+            def piece(matrix: Matrix, index: tuple[int, ...] = index) -> Matrix:
+                strides = (0,) * len(padding) + matrix.batch_strides
+                offset = matrix.offset + sum(i * s for i, s in zip(index, strides, strict=True))
+                return matrix._replace(batch_strides=tuple(strides[a] for a in kept), offset=offset)
+
+            yield self.changed(tuple(batch[axis] for axis in kept), piece)
+
+
+def _drop_axis(matrix: Matrix, axis: int) -> Matrix:
+    strides = list(matrix.batch_strides)
+    del strides[axis]
+    return matrix._replace(batch_strides=tuple(strides))

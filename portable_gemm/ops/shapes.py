@@ -1,0 +1,78 @@
+"""Applies numpy.matmul's rules of shape and broadcasting, and makes a Problem of the arrays."""
+
+import itertools
+
+from portable_gemm.errors import ArgumentError
+from portable_gemm.ops.arrays import View
+from portable_gemm.ops.problem import Matrix, Problem, Slot
+
+
+def result_shape(a: View, b: View) -> tuple[int, ...]:
+    for name, view in (("a", a), ("b", b)):
+        if not view.shape:
+            raise ArgumentError(f"{name} has no axes; an operand needs at least one")
+    shapes = f"a has shape {a.shape} and b has shape {b.shape}"
+    a_k, b_k = a.shape[-1], b.shape[-2:][0]
+    if a_k != b_k:
+        raise ArgumentError(f"{shapes}: a's {a_k} columns must equal b's {b_k} rows")
+    pairs = list(itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1))
+    if any(x != y and 1 not in (x, y) for x, y in pairs):
+        raise ArgumentError(f"{shapes}: each pair of batch sizes must be equal, or hold a 1")
+    batch = [y if x == 1 else x for x, y in reversed(pairs)]
+    return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+def make_problem(a: View, b: View, c: View | None, bias: View | None, d: View) -> Problem:
+    shape = result_shape(a, b)
+    if d.shape != shape:
+        raise ArgumentError(f"out has shape {d.shape}; the result has shape {shape}")
+    if c and not _broadcasts(c.shape, shape):
+        raise ArgumentError(
+            f"c has shape {c.shape}, which does not broadcast to the result's {shape}"
+        )
+    c = c and _broadcast(c, shape)
+
+    # A vector operand is a matrix of one row or column, and the result lacks that axis.
+    a_is_vector, b_is_vector = len(a.shape) == 1, len(b.shape) == 1
+    if b_is_vector:
+        b, c, d = _insert_axis(b, 0), c and _insert_axis(c, 0), _insert_axis(d, 0)
+    if a_is_vector:
+        a, c, d = _insert_axis(a, 1), c and _insert_axis(c, 1), _insert_axis(d, 1)
+
+    *batch, _, n = d.shape
+    if bias and ((bias.shape[-1:] or (1,)) != (n,) or any(x != 1 for x in bias.shape[:-1])):
+        raise ArgumentError(f"bias has shape {bias.shape}; it needs one value per column: ({n},)")
+    bias = bias and bias._replace(shape=bias.shape[-1:], strides=bias.strides[-1:])
+    return Problem(
+        tuple(batch),
+        _matrix(a, Slot.A, (*batch, *a.shape[-2:])),
+        _matrix(b, Slot.B, (*batch, *b.shape[-2:])),
+        c and _matrix(c, Slot.C, d.shape),
+        bias and _matrix(bias, Slot.BIAS, d.shape),
+        _matrix(d, Slot.D, d.shape),
+    )
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(x in (1, y) for x, y in pairs)
+
+
+def _broadcast(view: View, shape: tuple[int, ...]) -> View:
+    strides = [stride if n > 1 else 0 for n, stride in zip(view.shape, view.strides, strict=True)]
+    return view._replace(shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
+
+
+def _insert_axis(view: View, axes_after: int) -> View:
+    at = len(view.shape) - axes_after
+    return view._replace(
+        shape=(*view.shape[:at], 1, *view.shape[at:]),
+        strides=(*view.strides[:at], 0, *view.strides[at:]),
+    )
+
+
+def _matrix(view: View, slot: Slot, shape: tuple[int, ...]) -> Matrix:
+    *batch_strides, row_stride, column_stride = _broadcast(view, shape).strides
+    rows, columns = shape[-2:]
+    strides = (row_stride, column_stride, tuple(batch_strides))
+    return Matrix(view.type, slot, rows, columns, *strides, misalignment=view.misalignment)

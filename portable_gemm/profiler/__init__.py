@@ -1,0 +1,1 @@
+"""Verifies and times problems beside the vendor's library."""

@@ -1,0 +1,60 @@
+"""Prints measurements, each ratio beside its target."""
+
+import statistics
+from collections.abc import Sequence
+
+from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.values import format_shape
+from portable_gemm.profiler.measure import Measurement
+from portable_gemm.profiler.workloads import Group
+
+_ROW = "{:<40} {:>8} {:>9} {:>8} {:>11} {:>6} {:>11}  {}"
+HEADER = _ROW.format(
+    "problem", "verified", "us", "TFLOP/s", "baseline us", "ratio", "target", "kernel"
+)
+
+
+def kernel_summary(kernel: Kernel) -> str:
+    notes = (
+        f"{format_shape(kernel.threadblock)}/{format_shape(kernel.warp[:2])}",
+        f"{kernel.stages} stages",
+        kernel.pipeline != "warp" and kernel.pipeline,
+        max(kernel.cluster) > 1 and f"cluster {format_shape(kernel.cluster)}",
+        kernel.swap_operands and "swapped",
+    )
+    return ", ".join(note for note in notes if note)
+
+
+def _against(ratio: float | None, target: float | None) -> str:
+    if ratio is None or target is None:
+        return ""
+    return f"{target:.2f} {'met' if ratio >= target else 'MISSED'}"
+
+
+def row(measurement: Measurement, verified: bool) -> str:
+    workload, seconds, ratio = measurement.workload, measurement.seconds, measurement.ratio
+    return _ROW.format(
+        str(workload),
+        "WRONG" if measurement.failure else "yes" if verified else "no",
+        f"{seconds * 1e6:.1f}" if seconds else "-",
+        f"{workload.operations / seconds / 1e12:.1f}" if seconds else "-",
+        f"{measurement.baseline_seconds * 1e6:.1f}" if measurement.baseline_seconds else "-",
+        f"{ratio:.2f}" if ratio else "-",
+        _against(ratio, workload.floor),
+        measurement.failure or kernel_summary(measurement.kernel),
+    )
+
+
+def mean_ratio(measurements: Sequence[Measurement]) -> float | None:
+    ratios = [each.ratio for each in measurements if each.ratio]
+    return (
+        statistics.geometric_mean(ratios) if ratios and len(ratios) == len(measurements) else None
+    )
+
+
+def group_row(group: Group, measurements: Sequence[Measurement]) -> str:
+    mean = mean_ratio(measurements)
+    shown = f"{mean:.3f}" if mean else "-"
+    return _ROW.format(
+        f"{group.name}: geometric mean", *[""] * 4, shown, _against(mean, group.mean), ""
+    ).rstrip()

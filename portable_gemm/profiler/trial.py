@@ -1,0 +1,145 @@
+"""A workload's tensors on the GPU, our call on them, and the one a PyTorch user would write."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from portable_gemm.description.elements import TF32, ElementType, Operand
+from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type, multiplied_type
+from portable_gemm.description.values import ceil_div
+from portable_gemm.errors import BackendError, OutOfMemoryError
+from portable_gemm.ops.autograd import ACTIVATIONS
+from portable_gemm.ops.gemm import gemm, plan
+from portable_gemm.profiler.timing import median_seconds
+from portable_gemm.profiler.workloads import Workload
+from portable_gemm.runtime.interface import Runtime
+from portable_gemm.suite import reference
+
+MAX_INPUT_SETS = 512
+CHECKED_AT_ONCE = 1 << 25  # Elements of the result. The reference needs several float64 copies.
+
+Inputs = dict[str, torch.Tensor]
+
+
+class Trial:
+    def __init__(self, workload: Workload, runtime: Runtime) -> None:
+        if not torch.cuda.is_available():
+            raise BackendError("profiling needs a build of PyTorch that can use this GPU")
+        self.workload = workload
+        self.runtime = runtime
+        self._generator = torch.Generator("cuda").manual_seed(0)
+        try:
+            first = self._draw_inputs()
+            # Inputs that stayed in the L2 cache from call to call would flatter both sides.
+            size = sum(x.numel() * x.element_size() for x in first.values())
+            count = min(MAX_INPUT_SETS, max(2, ceil_div(2 * runtime.device.l2_bytes, size)))
+            self.input_sets = [first, *(self._draw_inputs() for _ in range(count - 1))]
+        except torch.cuda.OutOfMemoryError:
+            raise OutOfMemoryError(f"the inputs of {workload} do not fit on the GPU") from None
+
+    def _draw(self, element: ElementType, *shape: int) -> torch.Tensor:
+        dtype = getattr(torch, element.array_name)
+        where: dict[str, Any] = {"device": "cuda", "generator": self._generator, "dtype": dtype}
+        if element.is_float:
+            return torch.randn(shape, **where)
+        return torch.randint(-128 if dtype.is_signed else 0, 128, shape, **where)
+
+    def _draw_matrix(self, operand: Operand, rows: int, columns: int) -> torch.Tensor:
+        batch = (self.workload.batch,) * (self.workload.batch > 1)
+        if operand.row_major:
+            return self._draw(operand.type, *batch, rows, columns)
+        return self._draw(operand.type, *batch, columns, rows).mT
+
+    def _draw_inputs(self) -> Inputs:
+        workload = self.workload
+        m, n, k = workload.size
+        inputs = {
+            "a": self._draw_matrix(workload.a, m, k),
+            "b": self._draw_matrix(workload.b, k, n),
+        }
+        if workload.beta:
+            inputs["c"] = self._draw_matrix(workload.result, m, n)
+        if workload.bias:
+            inputs["bias"] = self._draw(workload.result.type, n)
+        if not workload.result.row_major:  # A new result is row-major.
+            inputs["out"] = self._draw_matrix(workload.result, m, n)
+        return inputs
+
+    def kernel(self) -> Kernel:
+        return plan(**self.input_sets[0], **self.workload.keywords).kernel
+
+    def ours(self, inputs: Inputs, **changes: Any) -> Any:
+        return gemm(**inputs, **self.workload.keywords | changes)
+
+    def baseline(self, inputs: Inputs) -> Any:
+        workload = self.workload
+        a, b = inputs["a"], inputs["b"]
+        if not workload.a.type.is_float:
+            result = torch._int_mm(a, b)
+        elif workload.beta or workload.alpha != 1:
+            add_product = torch.baddbmm if a.dim() == 3 else torch.addmm
+            c = inputs.get("c", a.new_empty(()))
+            result = add_product(c, a, b, alpha=workload.alpha, beta=workload.beta)
+        elif workload.bias and b.dim() == 2:
+            return self._activated(functional.linear(a, b.T, inputs["bias"]))
+        else:
+            result = a @ b
+        return self._activated(result + inputs["bias"] if workload.bias else result)
+
+    def _activated(self, result: Any) -> Any:
+        activation = self.workload.activation
+        return ACTIVATIONS[activation](result) if activation else result
+
+    def race(self, rounds: int) -> list[float]:
+        """Seconds for a call of ours and, if PyTorch has one for these types, of the baseline."""
+        with _tf32_allowed(multiplied_type(self.workload.a.type, self.workload.precision) is TF32):
+            contenders = [self.ours, self.baseline] if self._has_baseline() else [self.ours]
+            return median_seconds(contenders, self.input_sets, rounds, self.runtime)
+
+    def _has_baseline(self) -> bool:
+        try:
+            result = self.baseline(self.input_sets[0])
+        except RuntimeError:
+            return False
+        return bool(result.dtype == getattr(torch, self.workload.result.type.array_name))
+
+    def verify(self, **changes: Any) -> str | None:
+        """Holds every element of our result against float64, and says what is wrong."""
+        workload, inputs = self.workload, self.input_sets[0]
+        (m, n, k), result = workload.size, workload.result.type
+        got = self.ours(inputs, **changes)
+        b = self._as_multiplied(inputs["b"])
+        error = reference.sum_error(k, accumulator_type(workload.a.type))
+        error = error or reference.sum_error(0, compute_type(result))
+        wrong, step = 0, max(1, CHECKED_AT_ONCE // (n * workload.batch))
+        for start in range(0, m, step):
+            rows = ..., slice(start, start + step), slice(None)
+            addends = [workload.beta * inputs["c"][rows].double()] if workload.beta else []
+            addends += [inputs["bias"].double()] if workload.bias else []
+            a = self._as_multiplied(inputs["a"][rows])
+            wanted = reference.expected(a, b, addends, workload.alpha, workload.activation, error)
+            wrong += int(reference.wrong_elements(got[rows].double(), wanted, result).sum())
+        return f"{wrong:,} of {got.numel():,} elements are wrong" if wrong else None
+
+    def _as_multiplied(self, operand: torch.Tensor) -> torch.Tensor:
+        element = multiplied_type(self.workload.a.type, self.workload.precision)
+        if element is TF32:
+            fraction, exponent = torch.frexp(operand.double())
+            scale = 2.0 ** (element.mantissa_bits + 1)
+            return torch.ldexp(torch.round(fraction * scale) / scale, exponent)
+        return (
+            operand.to(getattr(torch, element.array_name)) if element.is_float else operand
+        ).double()
+
+
+@contextmanager
+def _tf32_allowed(allowed: bool) -> Iterator[None]:
+    settings = torch.backends.cuda.matmul
+    before, settings.allow_tf32 = settings.allow_tf32, allowed
+    try:
+        yield
+    finally:
+        settings.allow_tf32 = before

@@ -1,0 +1,119 @@
+"""Reads case files, and makes a case of each specialised kernel that `gemm` can pick."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from portable_gemm.description.documents import (
+    Section,
+    parse_section,
+    parse_sections,
+    read_document,
+)
+from portable_gemm.description.kernel import Kernel, compute_type, operands, read_kernel
+from portable_gemm.description.target import Target
+from portable_gemm.description.values import (
+    format_shape,
+    parse_count,
+    parse_flag,
+    parse_number,
+    parse_shape,
+    parse_text,
+)
+from portable_gemm.errors import ArgumentError
+from portable_gemm.ops.options import parse_scalar
+from portable_gemm.ops.pickable import pickable_kernels
+
+CASE_FILES = tuple(
+    Path(__file__).parent / "cases" / f"{name}.yaml" for name in ("threadblock", "ragged")
+)
+MAX_ELEMENTS = 1 << 27  # In one matrix of a case. The reference holds several copies in float64.
+
+
+@dataclass(frozen=True)
+class Case:
+    """docs/suite.md describes the fields."""
+
+    name: str
+    problem: tuple[int, int, int]
+    kernel: Kernel
+    batch: int = 1
+    alpha: float = 1
+    beta: float = 0
+    bias: bool = False
+    split_k: int = 1
+    file: str = ""
+    line: int = 0
+
+
+_OPTIONAL = {
+    "batch": parse_count,
+    "alpha": parse_number,
+    "beta": parse_number,
+    "bias": parse_flag,
+    "split_k": parse_count,
+}
+
+
+def builtin_cases(target: Target) -> list[Case]:
+    return [*(case for path in CASE_FILES for case in read_cases(path)), *_picked_cases(target)]
+
+
+def read_cases(path: Path) -> list[Case]:
+    document = read_document(path)
+    document.allow_only(["format", "cases"])
+    cases: dict[str, Case] = {}
+    for section in document.read("cases", parse_sections):
+        case = _read_case(section)
+        if (first := cases.setdefault(case.name, case)) is not case:
+            with section.blame("name"):
+                raise ArgumentError(f"the name {case.name!r} is repeated; line {first.line} has it")
+    return list(cases.values())
+
+
+def _read_case(section: Section) -> Case:
+    section.allow_only(["name", "problem", "kernel", *_OPTIONAL])
+    case = Case(
+        name=section.read("name", _parse_case_name),
+        problem=section.read("problem", functools.partial(parse_shape, lowest=0)),
+        kernel=read_kernel(section.read("kernel", parse_section)),
+        file=str(section.path),
+        line=section.line,
+        **{key: section.read(key, parse) for key, parse in _OPTIONAL.items() if key in section},  # type: ignore[arg-type]
+    )
+    for name, scalar in (("alpha", case.alpha), ("beta", case.beta)):
+        with section.blame(name):
+            parse_scalar(name, scalar, compute_type(operands(case.kernel)[2].type))
+    _, second, largest = sorted(case.problem)
+    with section.blame("problem"):
+        if (elements := case.batch * largest * max(second, 1)) > MAX_ELEMENTS:
+            raise ArgumentError(
+                f"a matrix has {elements:,} elements; the limit is {MAX_ELEMENTS:,}"
+            )
+    return case
+
+
+def _parse_case_name(what: str, value: object) -> str:
+    """gtest's names are `suite.test`. One with no suite goes into `gemm`."""
+    name = parse_text(what, value)
+    if not name.isprintable():
+        raise ArgumentError(f"{what} must be printable text on one line; got {name!r}")
+    return name if "." in name.strip(".") else f"gemm.{name}"
+
+
+def _picked_cases(target: Target) -> Iterator[Case]:
+    for kernel in pickable_kernels(target):
+        if kernel.pipeline != "specialised":
+            continue
+        (m, n, k), (cluster_m, cluster_n) = kernel.threadblock, kernel.cluster
+        # Several tiles with ragged edges, and enough of k to go round the ring of stages.
+        problem = m * cluster_m + 40, n * cluster_n + 24, k * kernel.stages + 48
+        name = "_".join(
+            [
+                kernel.a.replace(":", "_"),
+                kernel.b.partition(":")[2],
+                *map(format_shape, (kernel.threadblock, kernel.warp, kernel.cluster)),
+            ]
+        )
+        yield Case(f"gemm_specialised.{name}", problem, kernel, file=__name__)

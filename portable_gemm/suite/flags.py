@@ -1,0 +1,105 @@
+"""gtest's flags and variables, and the tests that they select."""
+
+import fnmatch
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from portable_gemm.description.values import parse_count
+from portable_gemm.errors import ArgumentError, unknown_name
+from portable_gemm.files import write_output
+
+# IDEs pass these. They concern C++ exceptions, debuggers and death tests, of which there are none.
+_WITHOUT_EFFECT = (
+    *("break_on_failure", "catch_exceptions", "throw_on_failure"),
+    *("death_test_style", "stack_trace_depth", "print_utf8"),
+)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Each field is `--gtest_<name>`, and `GTEST_<NAME>` in the environment."""
+
+    filter: str = "*"
+    list_tests: bool = False
+    also_run_disabled_tests: bool = False
+    repeat: int = 1
+    shuffle: bool = False
+    random_seed: int = 0
+    fail_fast: bool = False
+    brief: bool = False
+    print_time: bool = True
+    color: str = "auto"
+    output: str = ""
+
+    def selects(self, name: str) -> bool:
+        wanted, _, unwanted = self.filter.partition("-")
+        return bool(self.filter) and _matches(name, wanted or "*") and not _matches(name, unwanted)
+
+    def report_file(self) -> tuple[str, Path] | None:
+        """The report's format, and where it goes."""
+        if not self.output:
+            return None
+        form, _, place = self.output.partition(":")
+        if form not in ("xml", "json"):
+            raise unknown_name("format for --gtest_output", form, ("xml", "json"))
+        if not place.endswith("/"):
+            return form, Path(place or f"test_detail.{form}")
+        path, number = Path(place, f"portable-gemm.{form}"), 0
+        while path.exists():  # In a folder, gtest never overwrites an earlier report.
+            number += 1
+            path = Path(place, f"portable-gemm_{number}.{form}")
+        return form, path
+
+
+def _matches(name: str, patterns: str) -> bool:
+    """Only `*` and `?` are wildcards."""
+    return any(fnmatch.fnmatchcase(name, each.replace("[", "[[]")) for each in patterns.split(":"))
+
+
+def parse_flags(arguments: Sequence[str], environment: Mapping[str, str]) -> Flags:
+    defaults = {field.name: field.default for field in fields(Flags)}
+    given = {name: environment.get(f"GTEST_{name.upper()}") for name in defaults}
+    if given["output"] is None and "XML_OUTPUT_FILE" in environment:  # Bazel sets this.
+        given["output"] = f"xml:{environment['XML_OUTPUT_FILE']}"
+    remaining = list(arguments)
+    while remaining:
+        flag, has_value, value = remaining.pop(0).partition("=")
+        name = flag.removeprefix("--gtest_")
+        if name == flag or name not in (*defaults, *_WITHOUT_EFFECT):
+            raise unknown_name("option", flag, [f"--gtest_{known}" for known in defaults])
+        if not has_value and isinstance(defaults.get(name, False), bool):
+            value = "1"
+        elif not has_value:
+            if not remaining or remaining[0].startswith("--"):
+                raise ArgumentError(f"{flag} needs a value, as in {flag}=VALUE")
+            value = remaining.pop(0)
+        given[name] = value
+    values = {
+        name: _parse_value(name, text, defaults[name])
+        for name, text in given.items()
+        if text is not None and name in defaults
+    }
+    return Flags(**values)
+
+
+def _parse_value(name: str, text: str, default: Any) -> Any:
+    if isinstance(default, bool):
+        return not text.startswith(("0", "f", "F"))
+    if isinstance(default, int):
+        return parse_count(f"--gtest_{name}", text, -(2**31), 2**31 - 1)
+    return text
+
+
+def read_shard(environment: Mapping[str, str]) -> tuple[int, int]:
+    """(This shard's index, the number of shards)."""
+    if status_file := environment.get("GTEST_SHARD_STATUS_FILE"):
+        write_output(Path(status_file), b"")  # This tells the caller that sharding is understood.
+    total, index = (environment.get(name) for name in ("GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX"))
+    if not total and not index:
+        return 0, 1
+    if not total or not index:
+        raise ArgumentError("GTEST_TOTAL_SHARDS and GTEST_SHARD_INDEX must be set together")
+    shards = parse_count("GTEST_TOTAL_SHARDS", total)
+    return parse_count("GTEST_SHARD_INDEX", index, 0, shards - 1), shards

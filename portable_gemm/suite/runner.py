@@ -1,0 +1,99 @@
+"""Runs cases as a gtest binary runs its tests."""
+
+import itertools
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from portable_gemm.description.schedule import fit
+from portable_gemm.description.target import Target
+from portable_gemm.errors import Error, UnsupportedError
+from portable_gemm.files import write_output
+from portable_gemm.ops.gemm import Plan
+from portable_gemm.ops.parallel import started
+from portable_gemm.runtime.selection import Location
+from portable_gemm.suite import check
+from portable_gemm.suite.cases import Case
+from portable_gemm.suite.console import Console
+from portable_gemm.suite.flags import Flags, read_shard
+from portable_gemm.suite.reports import report
+from portable_gemm.suite.results import Test, by_suite, named_tests
+
+MAX_SEED = 99999
+
+
+def run_suite(
+    cases: Sequence[Case], location: Location, flags: Flags, environment: Mapping[str, str]
+) -> bool:
+    """Whether no test failed. `location` must be where `gemm` now runs."""
+    console = Console(flags, str(location))
+    target, report_file = location.target, flags.report_file()
+    matching = [test for test in named_tests(cases, target.name) if flags.selects(test.full_name)]
+
+    def write_report(tests: list[Test]) -> None:
+        if report_file:
+            properties = {"target": target.name, "device": location.runtime.device.name}
+            form, path = report_file
+            write_output(path, report(form, tests, properties, ran=not flags.list_tests))
+
+    if flags.list_tests:
+        console.list_tests(matching)
+        write_report(matching)
+        return True
+
+    enabled = [test for test in matching if flags.also_run_disabled_tests or not test.is_disabled]
+    index, shards = shard = read_shard(environment)
+    first_seed = flags.random_seed or time.time_ns() // 1_000_000
+    passed = True
+    for iteration in itertools.count() if flags.repeat < 0 else range(flags.repeat):
+        seed = (first_seed + iteration - 1) % MAX_SEED + 1
+        tests = [Test(test.suite, test.name, test.case) for test in enabled[index::shards]]
+        tests = _shuffled(tests, seed) if flags.shuffle else tests
+        console.start_run(tests, iteration, shard, seed)
+        start = time.perf_counter()
+        _run_tests(tests, target, console, flags.fail_fast, iteration)
+        console.end_run(tests, time.perf_counter() - start, len(matching) - len(enabled))
+        write_report(tests)
+        passed = passed and not any(test.failures for test in tests)
+    return passed
+
+
+def _shuffled(tests: list[Test], seed: int) -> list[Test]:
+    """As in gtest, the tests of one suite stay together."""
+    generator = random.Random(seed)
+    suites = [generator.sample(members, len(members)) for _, members in by_suite(tests)]
+    generator.shuffle(suites)
+    return [test for members in suites for test in members]
+
+
+def _run_tests(
+    tests: list[Test], target: Target, console: Console, fail_fast: bool, iteration: int
+) -> None:
+    stopped = False
+    with started(check.prepare, (test.case for test in tests)) as plans:
+        upcoming = iter(plans)
+        for suite, members in by_suite(tests):
+            console.start_suite(suite, members)
+            for test, prepared in zip(members, upcoming, strict=False):
+                console.start_test(test)
+                test.started = time.time()
+                if stopped:
+                    test.skip_reason = "an earlier test failed, and --gtest_fail_fast is set"
+                else:
+                    run_test(test, target, prepared.result, iteration)
+                test.seconds = time.time() - test.started
+                console.end_test(test)
+                stopped = stopped or (fail_fast and bool(test.failures))
+            console.end_suite(suite, members)
+
+
+def run_test(test: Test, target: Target, prepared: Callable[[], Plan], seed: int = 0) -> None:
+    try:
+        test.instruction = fit(test.case.kernel, target).instruction_name
+    except UnsupportedError as error:
+        test.skip_reason = str(error)
+        return
+    try:
+        test.failures = check.failures(test.case, prepared(), seed)
+    except Error as error:
+        test.failures = [str(error)]

@@ -1,0 +1,63 @@
+"""Files as people save and mistype them."""
+
+import pytest
+from support import kernel
+
+import portable_gemm as pg
+from portable_gemm.description.kernel import read_kernel_file
+from portable_gemm.description.target import find_target
+
+TEXT = "a: f16:row\nb: f16:column\nc: f16:row\nthreadblock: [64, 64, 32]\nwarp: [32, 32, 32]\n"
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.encode("utf-16-be"),
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.upper().encode(),
+        TEXT.replace("f16", "half").replace("[64, 64, 32]", "64x64x32").encode(),
+        b"---\nformat: 1\n" + TEXT.encode(),
+    ],
+)
+def test_other_ways_to_save_the_same_kernel(tmp_path, content):
+    (tmp_path / "k.yaml").write_bytes(content)
+    assert read_kernel_file(tmp_path / "k.yaml") == kernel()
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        (TEXT + "stage: 3\n", r"k.yaml:6: unknown key 'stage'.*Did you mean 'stages'"),
+        (TEXT + "Warp: 16x16x32\n", "k.yaml:6: the key 'Warp' is repeated; line 5"),
+        (TEXT.replace("c: f16:row\n", ""), "the key 'c' is missing"),
+        (TEXT + "stages: 99\n", "k.yaml:6: stages must be at most 16"),
+        (TEXT + "stages: [\n", "not valid YAML"),
+        (TEXT + "format: 2\n", "upgrade portable_gemm"),
+        ("", "empty"),
+        ("a: !!python/object/apply:os.getcwd []", "not allowed"),
+        pytest.param("a: " + "[" * 10_000, "nested more than 16", id="deep"),
+        pytest.param(BOMB, "with aliases expanded", id="aliases"),
+        pytest.param("#" * (9 << 20), "larger than the limit", id="large"),
+    ],
+)
+def test_mistakes_name_the_file_and_the_cause(tmp_path, text, message):
+    (tmp_path / "k.yaml").write_text(text)
+    with pytest.raises(pg.Error, match=message):
+        read_kernel_file(tmp_path / "k.yaml")
+
+
+def test_a_target_file_extends_a_known_one(tmp_path):
+    (tmp_path / "t.yaml").write_text("extends: gfx928\nname: mine\nshared_memory: 4096\n")
+    assert find_target(tmp_path / "t.yaml").instructions == find_target("gfx928").instructions
+    with pytest.raises(pg.Error, match="mine has 4,096"):
+        pg.lower(kernel(), tmp_path / "t.yaml")
+
+
+def test_a_targets_names_cannot_become_code(tmp_path):
+    (tmp_path / "t.yaml").write_text('extends: gfx928\nname: "x\\nint y;"\n')
+    with pytest.raises(pg.Error, match="name must be a letter"):
+        find_target(tmp_path / "t.yaml")

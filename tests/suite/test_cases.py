@@ -1,0 +1,99 @@
+"""The shared suite under pytest, and proof that it can fail."""
+
+import pytest
+from planting import planted
+from support import CUDA_TARGETS, HIP_TARGETS, ROOT
+
+import portable_gemm as pg
+from portable_gemm.description.schedule import fit
+from portable_gemm.description.target import find_target
+from portable_gemm.errors import UnsupportedError
+from portable_gemm.runtime.selection import current_choice, locate
+from portable_gemm.suite import check
+from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
+
+THE_85 = read_cases(CASE_FILES[0])
+FIRST = "*congruous.tensor_op_64x64x32_32x32x32_16x16x16"
+
+
+def skipped(cases, target):
+    names = []
+    for case in cases:
+        try:
+            fit(case.kernel, find_target(target))
+        except UnsupportedError:
+            names.append(case.name)
+    return names
+
+
+def every_run():
+    """`make test` runs all of gfx928's cases, and a fixed sample of the other targets'."""
+    for target in CUDA_TARGETS + HIP_TARGETS:
+        cases = builtin_cases(find_target(target))
+        left_out = skipped(cases, target)
+        for index, case in enumerate(case for case in cases if case.name not in left_out):
+            quick = target == "gfx928" or index % 11 == len(target) + int(target[-2], 16) % 5
+            name = f"{target}-{case.name}"
+            yield pytest.param(
+                "emulator", target, case, id=name, marks=[] if quick else pytest.mark.slow
+            )
+
+
+@pytest.mark.parametrize("backend, target, case", list(every_run()))
+def test_case(backend, target, case):
+    with pg.use(backend, target):
+        assert check.failures(case, check.prepare(case)) == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", CUDA_TARGETS)
+def test_every_case_on_the_card(command, target):
+    cases = builtin_cases(find_target(target))
+    status, output, _ = command("suite", "--backend=cuda", "--target", target, "--gtest_brief")
+    assert status == 0, output
+    assert f"[  PASSED  ] {len(cases) - len(skipped(cases, target))} tests." in output
+
+
+@pytest.mark.parametrize("target", CUDA_TARGETS + HIP_TARGETS)
+def test_the_exact_skips(target):
+    listed = (ROOT / "tests" / "suite" / "skips.txt").read_text().splitlines()
+    wanted = [name for *targets, name in map(str.split, listed) if target in targets]
+    assert skipped(builtin_cases(find_target(target)), target) == wanted
+    assert len(THE_85) == 85
+    assert len(skipped(THE_85, target)) == (12 if target == "sm60" else 0)
+
+
+@pytest.mark.parametrize("target", ["sm70", "sm75", "sm80", "sm90", "gfx928", "gfx90a", "gfx942"])
+def test_matrix_instructions_are_used(target):
+    cases = [case for case in THE_85 if target == "gfx928" or case.kernel.a.startswith("f16")]
+    instructions = {fit(case.kernel, find_target(target)).instruction for case in cases}
+    assert {(each.op_class, each.pipeline) for each in instructions} == {("tensorop", "warp")}
+
+
+def test_amds_accumulator_layout_fails_on_gfx928(command, tmp_path):
+    row = (ROOT / "backends" / "hip" / "gfx928.yaml").read_text()
+    wrong = tmp_path / "wrong.yaml"
+    wrong.write_text(row.replace("m0 m1 m2 m3 n0 n1 ; n2 n3", "n0 n1 n2 n3 m2 m3 ; m0 m1"))
+    status, output, _ = command("suite", "--target", wrong, f"--gtest_filter={FIRST}")
+    assert status == 1
+    assert "elements are wrong. The first is at row 0, column " in output
+
+
+@pytest.mark.parametrize("target", ["gfx928", "sm75", "sm80"])
+def test_a_lost_barrier_fails(command, target):
+    with planted(target, "block_barrier();  // The stage to read", "//"):
+        assert command("suite", f"--gtest_filter={FIRST}")[0] == 1
+
+
+def test_a_rounding_fault_fails_only_on_random_values():
+    case = next(case for case in THE_85 if case.kernel.a.startswith("tf32"))
+    with planted("gfx928", "bits + LOW / 2 + (bits >> DROPPED & 1)", "bits"):
+        assert locate(current_choice()).runtime.is_emulated
+        (failure,) = check.failures(case, check.prepare(case))
+    assert failure.startswith("On random values")
+
+
+def test_a_signed_instruction_fails_the_unsigned_cases():
+    case = next(case for case in THE_85 if case.kernel.a.startswith("u8"))
+    with planted("gfx928", "16x16x32_u8", "16x16x32_i8"):
+        assert len(check.failures(case, check.prepare(case))) == 2
