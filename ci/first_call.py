@@ -6,9 +6,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import torch
-
+os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC 13 keeps a cache of its own, through the driver.
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import torch
 
 import portable_gemm as pg
 

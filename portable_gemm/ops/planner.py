@@ -45,7 +45,9 @@ def with_alignment(kernel: Kernel, problem: Problem) -> Kernel:
     for matrix, operand in zip((problem.a, problem.b, problem.d), operands(kernel), strict=True):
         lying = matrix.lying(operand.row_major)
         if kernel.pipeline == "specialised":  # Operands that do not suit it are repacked.
-            width = VECTOR_BYTES if matrix is not problem.d or lying.suits_tensor_map else 1
+            # The copy engine stores whole vectors: it would write past the end of a ragged row.
+            whole = lying.suits_tensor_map and lying.run_length * lying.type.size == VECTOR_BYTES
+            width = VECTOR_BYTES if matrix is not problem.d or whole else 1
         else:
             width = lying.run_length * matrix.type.size
             width = width if width == VECTOR_BYTES else NARROW_BYTES if width >= NARROW_BYTES else 1

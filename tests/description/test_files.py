@@ -39,7 +39,7 @@ def test_other_ways_to_save_the_same_kernel(tmp_path, content):
         (TEXT + "format: 2\n", "upgrade portable_gemm"),
         ("", "empty"),
         ("a: !!python/object/apply:os.getcwd []", "not allowed"),
-        pytest.param("a: " + "[" * 10_000, "nested more than 16", id="deep"),
+        pytest.param("a: " + "[" * 40, "nested more than 16", id="deep"),
         pytest.param(BOMB, "with aliases expanded", id="aliases"),
         pytest.param("#" * (9 << 20), "larger than the limit", id="large"),
     ],

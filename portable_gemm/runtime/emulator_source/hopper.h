@@ -47,7 +47,8 @@ template <class Move>
 static void walk_box(const TensorMap& map, const int* box, int offset, bool writes, Move move) {
   check_shared(offset, map.box_rows * ROW_BYTES, 8 * ROW_BYTES);
   if (box[2] >= map.extents[2] || box[3] >= map.extents[3]) return;
-  const int64_t row_bytes = std::min<int64_t>(ROW_BYTES, (map.extents[0] - box[0]) * map.strides[0]);
+  int64_t row_bytes = std::min<int64_t>(ROW_BYTES, (map.extents[0] - box[0]) * map.strides[0]);
+  if (writes && row_bytes > 0) row_bytes = (row_bytes + 15) / 16 * 16;  // As an H100 does.
   char* corner = map.base;
   for (int axis = 0; axis < 4; ++axis) corner += box[axis] * map.strides[axis];
   for (int row = 0; row < map.box_rows && box[1] + row < map.extents[1] && row_bytes > 0; ++row) {
