@@ -6,7 +6,6 @@ import tempfile
 import time
 from pathlib import Path
 
-os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC 13 keeps a cache of its own, through the driver.
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import torch

@@ -8,8 +8,10 @@ import typer
 from portable_gemm.cli.common import BackendOption, TargetOption, source_target
 from portable_gemm.description.kernel import read_kernel_file
 from portable_gemm.description.schedule import fit
-from portable_gemm.lowering.source import lower_gemm
-from portable_gemm.runtime.selection import use
+from portable_gemm.errors import ArgumentError
+from portable_gemm.files import write_output
+from portable_gemm.lowering.source import ENTRY, lower_gemm
+from portable_gemm.runtime.selection import use, vendor_compiler
 
 KernelFile = Annotated[
     Path, typer.Argument(metavar="KERNEL.yaml", help="A Kernel's fields, as YAML.")
@@ -20,3 +22,30 @@ def emit(file: KernelFile, backend: BackendOption = None, target: TargetOption =
     """Print a kernel's CUDA or HIP source."""
     with use(backend, target):
         print(lower_gemm(fit(read_kernel_file(file), source_target())).source, end="")
+
+
+def build(
+    file: KernelFile,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The cubin or code object.")],
+    backend: BackendOption = None,
+    target: TargetOption = None,
+) -> None:
+    """Compile a kernel with the vendor's compiler. This needs no GPU."""
+    with use(backend, target):
+        schedule = fit(read_kernel_file(file), source_target())
+    if output.exists() and output.samefile(file):
+        raise ArgumentError(f"{output} is the kernel file itself; name another output")
+    program = lower_gemm(schedule)
+    compiler = vendor_compiler(schedule.target)
+    compiled = compiler.run(program.source, compiler.flags(schedule.target.architecture))
+    resources = compiler.resources(compiled)
+    write_output(output, compiled.binary)
+    print(
+        f"{output}: {schedule.target.architecture}, by {compiler.name}; the entry is {ENTRY}",
+        f"instruction: {schedule.instruction_name}",
+        f"threads: {program.threads}",
+        f"registers: {resources.registers}",
+        f"shared memory: {program.shared_bytes} bytes",
+        f"spills: {resources.spilled_bytes} bytes",
+        sep="\n",
+    )

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from portable_gemm import __version__
-from portable_gemm.cli import kernels, profile, suite
+from portable_gemm.cli import doctor, kernels, profile, suite
 from portable_gemm.cli.common import BAD_INPUT
 from portable_gemm.errors import Error
 
@@ -15,6 +15,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 _PASS_ON_UNKNOWN = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_PASS_ON_UNKNOWN)(suite.suite)
 app.command()(kernels.emit)
+app.command()(kernels.build)
+app.command()(doctor.doctor)
 app.command()(profile.profile)
 
 

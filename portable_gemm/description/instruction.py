@@ -107,6 +107,23 @@ def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
     ]
 
 
+def as_row(instruction: Instruction) -> dict[str, Any]:
+    """The row of a target file that reads as this instruction."""
+    types = dict.fromkeys((instruction.a_type.name, instruction.b_type.name))
+    row = {
+        "name": instruction.name,
+        "shape": list(instruction.shape),
+        "nominal_shape": instruction.nominal_shape and list(instruction.nominal_shape),
+        "operands": ["*".join(types)],
+        "accumulator": instruction.accumulator.name,
+        "pipeline": instruction.pipeline != "warp" and instruction.pipeline,
+        **{key: (layout := getattr(instruction, key)) and str(layout) for key in "abc"},
+        "builtins": [builtin._asdict() for builtin in instruction.builtins],
+        "trailing_zeros": instruction.trailing_zeros,
+    }
+    return {key: value for key, value in row.items() if value}
+
+
 def _parse_instruction_shape(what: str, value: object) -> tuple[int, int, int]:
     shape = parse_shape(what, value, highest=256)
     if any(power_of_two_factor(extent) != extent for extent in shape):

@@ -45,6 +45,11 @@ class LaneLayout:
         """How many elements one lane holds."""
         return 1 << len(self.element)
 
+    @property
+    def slot_bits(self) -> tuple[Bit | None, ...]:
+        """What each bit of `lane * elements + element` selects."""
+        return self.element + self.lane
+
     def check(self, what: str, lanes: int, extents: dict[str, int]) -> None:
         """Refuse a layout that does not cover a tile of these extents exactly."""
         if len(self.lane) != log2(lanes):

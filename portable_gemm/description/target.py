@@ -44,6 +44,12 @@ def builtin_targets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(data_folder("backends").glob("*/*.yaml"))}
 
 
+def simt_target(language: str) -> Target:
+    """The built-in target with no matrix instructions, which every card of its vendor can run."""
+    targets = map(find_target, builtin_targets())
+    return next(each for each in targets if each.language == language and not each.instructions)
+
+
 def find_target(name: object) -> Target:
     """The target with this name, such as `sm_75` or `gfx928:sramecc+:xnack-`, or in this file."""
     if isinstance(name, Target):

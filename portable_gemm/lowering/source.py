@@ -6,7 +6,8 @@ import textwrap
 from dataclasses import dataclass
 from math import prod
 
-from portable_gemm.description.elements import ElementType
+from portable_gemm.description.elements import F32, ElementType
+from portable_gemm.description.instruction import Instruction, simt_instruction
 from portable_gemm.description.kernel import Kernel, compute_type
 from portable_gemm.description.lanes import log2
 from portable_gemm.description.schedule import (
@@ -20,7 +21,7 @@ from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
 from portable_gemm.lowering.fragments import BANK_BYTES, Loads, Side, plan_loads, sides
 from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
-from portable_gemm.lowering.wrappers import instruction_wrapper
+from portable_gemm.lowering.wrappers import instruction_wrapper, warp_wrapper
 from portable_gemm.resources import PACKAGE, data_folder
 
 ENTRY = "portable_gemm"
@@ -90,6 +91,32 @@ def lower_repack(target: Target, element: ElementType, turns: bool) -> Program:
     parts = ["\n".join(settings), *map(_device_text, ("arguments", "repack"))]
     return Program(
         _assemble(target, "a copy that realigns an operand", parts), target, HELPER_THREADS
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def lower_probe(target: Target, instruction: Instruction | None) -> Program:
+    """A kernel that only runs the instruction. None stands for SIMT."""
+    instruction = instruction or simt_instruction(target.wave_size, F32)
+    assert instruction.a and instruction.b, "only instructions that take registers can be probed"
+    settings = [
+        f"using Sum = {instruction.accumulator};",
+        f"using Compute = {compute_type(instruction.accumulator)};",
+        _constants(THREADS=target.wave_size, SUMS=instruction.c.elements),
+    ]
+    for name, element, layout in (
+        ("A", instruction.a_type, instruction.a),
+        ("B", instruction.b_type, instruction.b),
+    ):
+        count = _constants("static ", ELEMENTS=layout.elements)
+        settings.append(f"struct {name} {{ using Input = {element}; {count} }};")
+    parts = [
+        "\n".join(settings),
+        warp_wrapper(instruction),
+        *map(_device_text, ("arguments", "probe")),
+    ]
+    return Program(
+        _assemble(target, f"a probe of {instruction.name}", parts), target, target.wave_size
     )
 
 

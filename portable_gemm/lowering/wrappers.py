@@ -12,9 +12,12 @@ PG_DEVICE void multiply(Sum (&d)[SUMS], const Pack<A::Input, A::ELEMENTS>& a,
 
 
 def instruction_wrapper(schedule: Schedule) -> str:
-    instruction = schedule.instruction
-    if schedule.specialised:
-        return _warpgroup_wrapper(schedule)
+    return (
+        _warpgroup_wrapper(schedule) if schedule.specialised else warp_wrapper(schedule.instruction)
+    )
+
+
+def warp_wrapper(instruction: Instruction) -> str:
     if instruction.op_class == "simt":
         body = "  d[0] = multiply_add(a.get(0), b.get(0), d[0]);"
     elif instruction.builtins:

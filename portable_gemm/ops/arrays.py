@@ -58,6 +58,8 @@ def bytes_at(pointer: int, view: View) -> np.ndarray[Any, Any]:
 class Kind(ABC):
     """One library's arrays."""
 
+    is_for_hip = False  # Such a library still calls its device "cuda".
+
     @abstractmethod
     def inspect(self, array: Any) -> tuple[int, Signature]:
         """The address and the signature. Every call pays for this, so it checks nothing."""
@@ -158,6 +160,7 @@ class NumpyKind(Kind):
 class CupyKind(Kind):
     def __init__(self) -> None:
         self.cupy: Any = sys.modules["cupy"]
+        self.is_for_hip = self.cupy.cuda.runtime.is_hip
 
     def inspect(self, array: Any) -> tuple[int, Signature]:
         memory = array.data
@@ -202,6 +205,7 @@ class CupyKind(Kind):
 class TorchKind(Kind):
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
+        self.is_for_hip = bool(self.torch.version.hip)
         self._forward_ad = self.torch.autograd.forward_ad
         # The public getter builds a Stream object, which costs more than a launch does.
         if raw_getter := getattr(self.torch._C, "_cuda_getCurrentRawStream", None):

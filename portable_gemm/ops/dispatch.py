@@ -152,7 +152,13 @@ def locate_values(choice: Choice, values: Sequence[Any]) -> tuple[Location, int 
     signatures = inspect(values)[1]
     refuse_mixed_devices({name: s[0] for name, s in zip(NAMES, signatures, strict=True) if s})
     device = signatures[0][0]
-    return locate(choice, device), device
+    if device is None or not any(kind and kind.is_for_hip for kind in map(kind_of, values)):
+        return locate(choice, device), device
+    if choice.backend == "cuda":
+        raise ArgumentError("the arrays are on an AMD or Hygon GPU, but the backend is cuda")
+    return locate(
+        choice._replace(backend="hip") if choice.backend == "auto" else choice, device
+    ), device
 
 
 def find_call(choice: Choice, plain: Sequence[Any], keywords: Keywords) -> Call:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from portable_gemm.description.elements import ElementType
+from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.lowering.arguments import Extents, Strides, call_format, pack_fixed
 from portable_gemm.lowering.source import Program
@@ -27,6 +28,7 @@ class Launch:
     extents: Extents
     compute: ElementType
     alpha: Scalar | None = None  # In place of the call's.
+    instruction: Instruction | None = None
     box_rows: tuple[int, ...] = ()  # For the tensor maps of a, b and d; 0 where one is not used.
     row_major: tuple[bool, ...] = ()  # Likewise.
 

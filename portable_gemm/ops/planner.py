@@ -100,7 +100,9 @@ class _Planner:
         tile = tile_m * cluster_m, tile_n * cluster_n
         extents = _extents(problem, tile, ceil_div(problem.k, slice_k), slice_k)
         compute = compute_type(schedule.result.type)
-        launch = Launch(lower_gemm(schedule), problem, extents, compute, alpha)
+        launch = Launch(
+            lower_gemm(schedule), problem, extents, compute, alpha, schedule.instruction
+        )
         if not schedule.specialised:
             self._add_in_grids(launch)
             return

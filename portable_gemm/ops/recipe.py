@@ -5,6 +5,7 @@ from typing import Any
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.ops.launch import Scalar
 from portable_gemm.ops.planner import plan_launches
+from portable_gemm.ops.probe import require_working
 from portable_gemm.ops.problem import Problem
 from portable_gemm.runtime.selection import Location
 
@@ -17,6 +18,9 @@ class Recipe:
         self.launches, self.scratch_bytes = plan_launches(
             problem, kernel, slices, location.target, runtime.device.processors
         )
+        for launch in self.launches:
+            if launch.instruction:
+                require_working(location, launch.instruction)
         self._functions = [runtime.function(launch.program) for launch in self.launches]
         # Allocators hand out the same addresses again, and packing costs more than a launch.
         self._bound: dict[tuple[Any, ...], list[Any]] = {}

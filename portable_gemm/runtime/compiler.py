@@ -19,6 +19,14 @@ class Compiled(NamedTuple):
     log: str
 
 
+class Resources(NamedTuple):
+    """What one thread of a compiled kernel uses."""
+
+    registers: int
+    spilled_bytes: int
+    stack_bytes: int
+
+
 class Compiler(ABC):
     name: str
     version: str
@@ -29,6 +37,9 @@ class Compiler(ABC):
     @abstractmethod
     def run(self, source: str, flags: Sequence[str]) -> Compiled:
         """Compile, without the cache."""
+
+    def resources(self, compiled: Compiled) -> Resources:
+        raise NotImplementedError(f"{self.name} does not compile for a GPU")
 
     def binary(self, source: str, architecture: str) -> bytes:
         flags = self.flags(architecture)

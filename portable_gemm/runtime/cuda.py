@@ -3,15 +3,15 @@
 import ctypes
 import functools
 import importlib.util
+import os
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from portable_gemm.description.schedule import LINE_BYTES
 from portable_gemm.description.target import Target, builtin_targets, find_target
-from portable_gemm.errors import ArgumentError, BackendError, OutOfMemoryError
+from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
 from portable_gemm.runtime.interface import (
     TENSOR_MAP_BYTES,
@@ -21,10 +21,15 @@ from portable_gemm.runtime.interface import (
     Runtime,
     TensorLayout,
 )
-from portable_gemm.runtime.nvrtc import INSTALL_HINT, capability_of, nvrtc
+from portable_gemm.runtime.nvrtc import INSTALL_HINT, Nvrtc, capability_of, nvrtc
 
 _NO_DEVICE = 100
 _STUB_LIBRARY = 34  # The toolkit's stand-in for the driver, which is there only to link against.
+
+
+def has_kernel_driver() -> bool:
+    """Hygon's DTK ships look-alike CUDA libraries, so a library alone proves no NVIDIA card."""
+    return any(map(os.path.exists, ("/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg")))
 
 
 def count_devices() -> tuple[int, str]:
@@ -123,6 +128,12 @@ class CudaRuntime(Runtime):
     def adapt(self, target: Target | None) -> Target:
         return adapt_target(target, self.device)
 
+    def compiler(self, target: Target) -> Nvrtc:
+        return nvrtc()
+
+    def driver_version(self) -> str:
+        return str(_checked(self._api.cuDriverGetVersion()))
+
     def compile(self, program: Program) -> bytes:
         wanted = program.target.architecture
         architecture = wanted if _is_exclusive(wanted) else self.device.architecture
@@ -175,9 +186,7 @@ class CudaRuntime(Runtime):
             with cupy.cuda.Device(self.device.index):
                 memory = cupy.cuda.alloc(size)
         except (MemoryError, OverflowError):
-            raise OutOfMemoryError(
-                f"{self.device.name} is out of memory: cannot allocate {size:,} bytes"
-            ) from None
+            raise self.out_of_memory(size) from None
         return Buffer(memory.ptr, memory)
 
     def upload(self, pointer: int, source: np.ndarray[Any, Any], stream: int) -> None:
@@ -226,12 +235,8 @@ def adapt_target(target: Target | None, device: Device) -> Target:
             raise BackendError(f"{device.name} ({device.architecture}) is older than every target")
         target = max(usable, key=lambda each: capability_of(each.architecture))
     elif not _runs_on(target, device):
-        raise ArgumentError(
-            f"the target {target.name} cannot run on {device.name} ({device.architecture}). Leave "
-            "the target unset to use the card's own, or use the emulator backend."
-        )
-    shared_memory = min(target.shared_memory, device.shared_memory)
-    return replace(target, shared_memory=shared_memory, processors=device.processors)
+        raise device.cannot_run(target)
+    return device.within_limits(target)
 
 
 def _is_exclusive(architecture: str) -> bool:

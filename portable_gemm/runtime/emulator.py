@@ -109,10 +109,17 @@ def emulator_text(*names: str) -> str:
     return "\n".join((folder / f"{name}.h").read_text(encoding="utf-8") for name in names)
 
 
+def machine_source() -> str:
+    return emulator_text(*_MACHINE_FILES)
+
+
+def kernel_prelude(language: str) -> str:
+    return emulator_text("calls", "device", *_DEVICE_FILES[language])
+
+
 def host_source(source: str, language: str) -> str:
     """A kernel's source with what it needs to build for the host, and an entry point in C."""
-    prelude = emulator_text("calls", "device", *_DEVICE_FILES[language])
-    return f"{prelude}\n{source}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
+    return f"{kernel_prelude(language)}\n{source}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
 
 
 _machine: Once[None, ctypes.CDLL] = Once()
@@ -122,8 +129,7 @@ def machine() -> ctypes.CDLL:
     """The library that runs kernels. It is loaded globally, so that their calls find it."""
 
     def build() -> ctypes.CDLL:
-        source = emulator_text(*_MACHINE_FILES)
-        binary = host_compiler().binary(source, f"machine on {platform.machine()}")
+        binary = host_compiler().binary(machine_source(), f"machine on {platform.machine()}")
         return _load_library(binary, ctypes.RTLD_GLOBAL)
 
     return _machine.get(None, build)
@@ -156,6 +162,9 @@ class EmulatorRuntime(Runtime):
 
     def adapt(self, target: Target | None) -> Target:
         return target or find_target(DEFAULT_TARGET)
+
+    def compiler(self, target: Target) -> HostCompiler:
+        return host_compiler()
 
     def compile(self, program: Program) -> bytes:
         source = host_source(program.source, program.target.language)

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from portable_gemm.description.target import Target
+from portable_gemm.errors import ArgumentError, OutOfMemoryError
 from portable_gemm.lowering.source import Program
+from portable_gemm.runtime.compiler import Compiler
 from portable_gemm.runtime.once import Once
 
 TENSOR_MAP_BYTES = 128
@@ -23,6 +25,20 @@ class Device:
     shared_memory: int  # The most that one block can have.
     wave_size: int
     l2_bytes: int = 0
+
+    def within_limits(self, target: Target) -> Target:
+        return replace(
+            target,
+            shared_memory=min(target.shared_memory, self.shared_memory),
+            processors=self.processors,
+            wave_size=self.wave_size,
+        )
+
+    def cannot_run(self, target: Target) -> ArgumentError:
+        return ArgumentError(
+            f"the target {target.name} cannot run on {self.name} ({self.architecture}). Leave "
+            "the target unset to use the card's own, or use the emulator backend."
+        )
 
 
 class Buffer(NamedTuple):
@@ -73,6 +89,12 @@ class Runtime(ABC):
         """`target`, or else the device's own, within the device's limits."""
 
     @abstractmethod
+    def compiler(self, target: Target) -> Compiler: ...
+
+    def driver_version(self) -> str:
+        return ""
+
+    @abstractmethod
     def compile(self, program: Program) -> bytes:
         """The program's binary for this device, from the cache if it is there."""
 
@@ -94,6 +116,11 @@ class Runtime(ABC):
     @abstractmethod
     def allocate(self, size: int) -> Buffer:
         """Memory for use on the current stream, aligned to at least 16 bytes."""
+
+    def out_of_memory(self, size: int) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"{self.device.name} is out of memory: cannot allocate {size:,} bytes"
+        )
 
     @abstractmethod
     def upload(self, pointer: int, source: np.ndarray[Any, Any], stream: int) -> None:

@@ -1,11 +1,12 @@
 """NVIDIA's run-time compiler. It needs no GPU and no driver."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from portable_gemm.errors import BackendError
-from portable_gemm.runtime.compiler import Compiled, Compiler
+from portable_gemm.runtime.compiler import Compiled, Compiler, Resources
 
 INSTALL_HINT = (
     "install the extra for your driver's CUDA version: pip install 'portable_gemm[cuda12]' or "
@@ -26,6 +27,8 @@ class Nvrtc(Compiler):
             raise BackendError(f"NVRTC is not available ({cause}); {INSTALL_HINT}") from None
         self.api: Any = nvrtc
         self.version = f"{major}.{minor}"
+        # Its own cache would repeat ours, and drops the log that says what a kernel uses.
+        self._no_cache = ["--no-cache"] if (major, minor) >= (12, 9) else []
         self.capabilities: list[int] = nvrtc.nvrtcGetSupportedArchs()[1]
 
     def flags(self, architecture: str) -> list[str]:
@@ -40,7 +43,16 @@ class Nvrtc(Compiler):
             "--std=c++17",
             f"--diag-suppress={unused_variable}",
             "--ptxas-options=-v",
+            *self._no_cache,
         ]
+
+    def resources(self, compiled: Compiled) -> Resources:
+        patterns = (
+            r"Used (\d+) registers",
+            r"(\d+) bytes spill stores",
+            r"(\d+) bytes stack frame",
+        )
+        return Resources(*(max(map(int, re.findall(each, compiled.log))) for each in patterns))
 
     def run(self, source: str, flags: Sequence[str]) -> Compiled:
         api = self.api

@@ -10,10 +10,14 @@ from typing import NamedTuple
 
 from portable_gemm.description.target import Target, find_target
 from portable_gemm.description.values import parse_name
-from portable_gemm.errors import ArgumentError, BackendError
-from portable_gemm.runtime import cuda
+from portable_gemm.errors import ArgumentError
+from portable_gemm.runtime import cuda, hip
+from portable_gemm.runtime.compiler import Compiler
 from portable_gemm.runtime.emulator import EmulatorRuntime
+from portable_gemm.runtime.hip_compilers import hip_compiler
+from portable_gemm.runtime.hip_toolkits import loaded_runtimes
 from portable_gemm.runtime.interface import Runtime
+from portable_gemm.runtime.nvrtc import nvrtc
 from portable_gemm.runtime.once import Once
 
 BACKEND_VARIABLE = "PORTABLE_GEMM_BACKEND"
@@ -102,19 +106,28 @@ def _location(backend: str, device: int, target: Target | None) -> Location:
     return Location(runtime, runtime.adapt(target))
 
 
+def vendor_compiler(target: Target) -> Compiler:
+    return nvrtc() if target.language == "cuda" else hip_compiler(target)
+
+
 def _current_device(backend: str) -> int:
-    return cuda.current_device() if backend == "cuda" else 0
+    if backend == "emulator":
+        return 0
+    return cuda.current_device() if backend == "cuda" else hip.current_device()
 
 
 def _open(backend: str, device: int) -> Runtime:
-    if backend == "hip":
-        raise BackendError("this release has no hip backend; HIP targets run on the emulator")
-    return cuda.CudaRuntime(device) if backend == "cuda" else EmulatorRuntime()
+    if backend == "emulator":
+        return EmulatorRuntime()
+    return cuda.CudaRuntime(device) if backend == "cuda" else hip.HipRuntime(device)
 
 
 def _detect() -> str:
-    if cuda.count_devices()[0]:
+    if cuda.has_kernel_driver() and cuda.count_devices()[0]:
         return "cuda"
+    # A driver with no runtime means a GPU that lacks its software, and `hip` says what to install.
+    if hip.count_devices()[0] or (os.path.exists(hip.KERNEL_DRIVER) and not loaded_runtimes()):
+        return "hip"
     warnings.warn(
         "portable_gemm found no GPU, so kernels are EMULATED on the CPU, which is slow. "
         f"Set {BACKEND_VARIABLE}=emulator to choose that without this warning.",

@@ -1,0 +1,1 @@
+"""What is installed, what is missing, and whether each instruction behaves as its row says."""

@@ -1,0 +1,196 @@
+"""Gathers the doctor's findings as plain data."""
+
+import dataclasses
+import importlib.metadata
+import os
+import platform
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from portable_gemm import __version__
+from portable_gemm.description.elements import Operand
+from portable_gemm.description.instruction import Instruction, as_row
+from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.schedule import LINE_BYTES
+from portable_gemm.description.target import Target, builtin_targets, simt_target
+from portable_gemm.doctor.layouts import measure_layouts
+from portable_gemm.errors import BackendError, Error
+from portable_gemm.ops.parallel import started
+from portable_gemm.ops.probe import computes_exactly
+from portable_gemm.runtime import cuda, hip, hip_compilers
+from portable_gemm.runtime.cache import cache_folder, prepare_folder
+from portable_gemm.runtime.emulator import host_compiler
+from portable_gemm.runtime.hip_api import hip_api
+from portable_gemm.runtime.hip_toolkits import loaded_runtimes, toolkits
+from portable_gemm.runtime.nvrtc import nvrtc
+from portable_gemm.runtime.selection import Location, current_choice, locate
+from portable_gemm.suite import check
+from portable_gemm.suite.cases import Case
+
+REPORT_FORMAT = 1
+Report = dict[str, Any]
+
+_PACKAGES = (
+    "numpy",
+    "ml_dtypes",
+    "torch",
+    "cupy",
+    "cuda-bindings",
+    "hip-python",
+    "nvidia-cuda-nvrtc",
+)
+
+
+def diagnose() -> Report:
+    """`ok` is whether the chosen backend works; what the others lack does not count."""
+    report: Report = {
+        "format": REPORT_FORMAT,
+        "versions": _versions(),
+        "variables": {
+            k: v for k, v in sorted(os.environ.items()) if k.startswith("PORTABLE_GEMM_")
+        },
+        "backends": {
+            "cuda": _attempt(_cuda_facts),
+            "hip": _attempt(_hip_facts),
+            "emulator": _attempt(lambda: {"compiler": _describe(host_compiler())}),
+        },
+        "toolkits": [str(toolkit) for toolkit in toolkits()],
+        "compilers": {
+            "cuda": _attempt(lambda: {"found": [_describe(nvrtc())]}),
+            "hip": _attempt(_hip_compiler_facts),
+        },
+        "cache": _cache_facts(),
+        "chosen": _attempt(_chosen_facts),
+    }
+    chosen = report["chosen"]
+    report["ok"] = "problem" not in chosen and all(x["ok"] for x in chosen["instructions"])
+    return report
+
+
+def _attempt(gather: Callable[[], Report]) -> Report:
+    try:
+        return gather()
+    except BackendError as error:
+        return {"problem": str(error)}
+
+
+def _versions() -> Report:
+    installed = {
+        each.name.lower(): each.version for each in importlib.metadata.distributions() if each.name
+    }
+    relevant = {
+        name: version
+        for name, version in sorted(installed.items())
+        if any(name == each or name.startswith(f"{each}-") for each in _PACKAGES)
+    }
+    system = {"python": platform.python_version(), "system": platform.platform()}
+    return {"portable_gemm": __version__, **system, **relevant}
+
+
+def _describe(compiler: Any) -> str:
+    version = compiler.version.partition("\n")[0]
+    return version if version.startswith(compiler.name) else f"{compiler.name}: {version}"
+
+
+def _cuda_facts() -> Report:
+    cuda.current_device()  # It says what is missing.
+    devices = [cuda.CudaRuntime(index).device for index in range(cuda.count_devices()[0])]
+    return {"devices": [dataclasses.asdict(device) for device in devices]}
+
+
+def _hip_facts() -> Report:
+    count, reason = hip.count_devices()
+    facts: Report = {} if count else {"problem": reason}
+    if runtimes := loaded_runtimes():
+        facts |= {"runtime": ", ".join(map(str, runtimes)), "binding": hip_api().binding}
+    return facts | {"devices": [dataclasses.asdict(hip_api().device(i)) for i in range(count)]}
+
+
+def _hip_compiler_facts() -> Report:
+    found = [_describe(compiler) for compiler in hip_compilers.candidates()]
+    return {"found": found} if found else {"problem": "none; install ROCm, DTK, or clang with lld"}
+
+
+def _cache_facts() -> Report:
+    folder = cache_folder()
+    problem = prepare_folder(folder)
+    if problem is None:
+        try:
+            tempfile.TemporaryFile(dir=folder / "binaries").close()
+            return {"folder": str(folder), "entries": len(os.listdir(folder / "binaries"))}
+        except OSError as error:
+            problem = f"it cannot be written ({error.strerror})"
+    remedy = "set PORTABLE_GEMM_CACHE_DIR to a folder of your own"
+    return {"folder": str(folder), "problem": f"{problem}; {remedy}"}
+
+
+def _chosen_facts() -> Report:
+    location = locate(current_choice())
+    target = location.target
+    instructions = [None, *target.instructions]
+    compiler = location.runtime.compiler(target)
+    with started(lambda each: _examine(location, each), instructions) as pending:
+        findings = [each.result() for each in pending]
+    facts = {
+        "backend": location.runtime.backend,
+        "device": location.runtime.device.name,
+        "target": target.name,
+        "compiler": _describe(compiler),
+        "instructions": findings,
+    }
+    if rows := [finding["measured_row"] for finding in findings if "measured_row" in finding]:
+        facts["mended_target"] = _mended_target(target, rows)
+    return facts
+
+
+def _examine(location: Location, instruction: Instruction | None) -> Report:
+    """None stands for SIMT."""
+    name = instruction.name if instruction else "simt"
+    try:
+        if instruction is None or instruction.a is None:  # These have no lanes to measure.
+            problem = " ".join(_run_one_tile(instruction))
+        elif computes_exactly(location, instruction):
+            problem = ""
+        elif measured := measure_layouts(location, instruction):
+            problem = "its lane layouts differ from its row"
+            return {"name": name, "ok": False, "problem": problem, "measured_row": as_row(measured)}
+        else:
+            way_on = f"PORTABLE_GEMM_TARGET={simt_target(location.target.language).name}"
+            problem = f"it gives wrong results that no lane layout explains; {way_on} avoids it"
+    except Error as error:
+        problem = str(error)
+    return {"name": name, "ok": not problem} | ({"problem": problem} if problem else {})
+
+
+def _run_one_tile(instruction: Instruction | None) -> list[str]:
+    if instruction is None:
+        kernel = Kernel(
+            "f32:row", "f32:column", "f32:row", (32, 32, 8), (32, 32, 8), op_class="simt"
+        )
+    else:
+        types = (
+            (instruction.a_type, True),
+            (instruction.b_type, False),
+            (instruction.accumulator, True),
+        )
+        a, b, c = (str(Operand(*each)) for each in types)
+        tile = 64, 64, LINE_BYTES // instruction.a_type.size
+        kernel = Kernel(a, b, c, tile, tile, pipeline=instruction.pipeline)
+    m, n, k = kernel.threadblock
+    case = Case("one tile", (m, n, k), kernel)
+    return check.failures(case, check.prepare(case))
+
+
+def _mended_target(target: Target, rows: list[Report]) -> str:
+    """A whole target file. Rows that were right are inherited, or written out if they cannot be."""
+    is_builtin = target.name in builtin_targets()
+    base = target.name if is_builtin else simt_target(target.language).name
+    mended = {row["name"] for row in rows}
+    kept = [] if is_builtin else [as_row(i) for i in target.instructions if i.name not in mended]
+    content = {"format": 1, "extends": base, "architecture": target.architecture}
+    return yaml.safe_dump(
+        content | {"instructions": rows + kept}, sort_keys=False, default_flow_style=None
+    )

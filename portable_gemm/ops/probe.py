@@ -1,0 +1,119 @@
+"""Tries a matrix instruction on the device before trusting it.
+
+A row of a target file may be wrong for a card or a compiler that it was never tried on, and a wrong
+lane layout gives wrong numbers with no error.
+"""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from portable_gemm.description.instruction import Instruction
+from portable_gemm.description.kernel import compute_type
+from portable_gemm.description.lanes import LaneLayout
+from portable_gemm.description.target import simt_target
+from portable_gemm.errors import BackendError
+from portable_gemm.lowering.arguments import Extents, Strides, call_format, pack_fixed
+from portable_gemm.lowering.source import lower_probe
+from portable_gemm.runtime.cache import cached
+from portable_gemm.runtime.interface import Region
+from portable_gemm.runtime.once import Once
+from portable_gemm.runtime.selection import Location
+
+Array = np.ndarray[Any, Any]
+
+_verdicts: Once[tuple[Location, Instruction], bool] = Once()
+
+
+def require_working(location: Location, instruction: Instruction) -> None:
+    """The emulator needs no probe, nor does Hopper's pipeline, which runs on one known chip."""
+    if location.runtime.is_emulated or instruction.op_class == "simt" or instruction.a is None:
+        return
+    if not _verdicts.get(
+        (location, instruction), lambda: _remembered_verdict(location, instruction)
+    ):
+        target = location.target
+        raise BackendError(
+            f"{instruction.name} gives wrong results on {location.runtime.device.name}: it does "
+            f"not behave as the target {target.name} says. To go on with SIMT kernels, which "
+            f"are slower, set PORTABLE_GEMM_TARGET={simt_target(target.language).name}. "
+            "`portable-gemm doctor` measures the instruction and prints a mended target file."
+        )
+
+
+class _WrongTileError(Exception):
+    pass
+
+
+def _remembered_verdict(location: Location, instruction: Instruction) -> bool:
+    """Only a pass goes to disk, so that a mended installation is tried again."""
+    runtime = location.runtime
+    binary = runtime.compile(lower_probe(location.target, instruction))
+    card = runtime.device.name, runtime.device.architecture, runtime.driver_version()
+
+    def try_tile() -> bytes:
+        if not computes_exactly(location, instruction):
+            raise _WrongTileError
+        return b"passed"
+
+    try:
+        cached(["verdict", *card, repr(instruction), hashlib.sha256(binary).hexdigest()], try_tile)
+    except _WrongTileError:
+        return False
+    return True
+
+
+def computes_exactly(location: Location, instruction: Instruction) -> bool:
+    """Whether one tile of whole numbers, laid out as the row says, comes out right."""
+    assert instruction.a and instruction.b
+    m, n, k = instruction.shape
+    random = np.random.default_rng(0)
+    # Negative values and ones past 127 tell signed from unsigned.
+    a, b, start = (
+        random.integers(*((0, 256) if element.dtype.kind == "u" else (-100, 100)), shape)
+        for element, shape in (
+            (instruction.a_type, (m, k)),
+            (instruction.b_type, (k, n)),
+            (instruction.accumulator, (m, n)),
+        )
+    )
+    held = (
+        _held(a, instruction.a, "mk"),
+        _held(b, instruction.b, "kn"),
+        _held(start, instruction.c, "mn"),
+    )
+    (sums,) = execute(location, instruction, *(each[np.newaxis] for each in held))
+    return np.array_equal(sums, _held(a @ b + start, instruction.c, "mn"))
+
+
+def _held(matrix: Array, layout: LaneLayout, axes: str) -> Array:
+    """The matrix as the lanes hold it: all of lane 0's elements, then lane 1's, and so on."""
+    slots = np.arange(1 << len(layout.slot_bits))
+    index = {axis: np.zeros_like(slots) for axis in axes}
+    for position, bit in enumerate(layout.slot_bits):
+        if bit:
+            index[bit.axis] |= (slots >> position & 1) << bit.place
+    held: Array = matrix[index[axes[0]], index[axes[1]]]
+    return held
+
+
+def execute(location: Location, instruction: Instruction, a: Array, b: Array, sums: Array) -> Array:
+    """Runs the instruction once for each row of these arrays, which list what the lanes hold."""
+    runtime, stream = location.runtime, location.runtime.current_stream()
+    types = instruction.a_type, instruction.b_type, instruction.accumulator
+    arrays = [np.ascontiguousarray(x, t.dtype) for x, t in zip((a, b, sums), types, strict=True)]
+    buffers = [runtime.allocate(array.nbytes) for array in arrays]
+    regions = []
+    for (pointer, _), array in zip(buffers, arrays, strict=True):
+        runtime.upload(pointer, array, stream)
+        regions.append(Region(pointer, pointer + array.nbytes, writable=True))
+    compute = compute_type(instruction.accumulator)
+    a_at, b_at, d_at = (buffer.pointer for buffer in buffers)
+    arguments = call_format(compute).pack(a_at, b_at, 0, 0, d_at, 0, 0, 0, 0)
+    arguments += pack_fixed(compute, [Strides()] * 5, Extents(*[0] * len(Extents._fields)))
+    function = runtime.function(lower_probe(location.target, instruction))
+    runtime.bind(function, len(a), arguments, regions)(stream)
+    result = np.empty_like(arrays[2])
+    runtime.download(result, d_at, stream)
+    return result

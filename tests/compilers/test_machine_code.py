@@ -1,0 +1,178 @@
+"""What the vendors' real compilers make of every kernel. ci/full runs all, and .ci/run a sample."""
+
+import functools
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+from support import CUDA_TARGETS, ROOT, kernel
+
+from portable_gemm.description.schedule import fit
+from portable_gemm.description.target import find_target
+from portable_gemm.errors import CompileError, UnsupportedError
+from portable_gemm.lowering.source import lower_gemm, lower_reduction, lower_repack
+from portable_gemm.ops.pickable import pickable_kernels
+from portable_gemm.runtime.emulator import emulator_text
+from portable_gemm.runtime.hip_compilers import Clang, Hiprtc
+from portable_gemm.runtime.nvrtc import nvrtc
+from portable_gemm.suite.cases import builtin_cases
+
+pytestmark = pytest.mark.toolchain
+CONDA = ROOT / ".toolchains" / "conda"
+SAMPLE_STEP = 23
+
+# No public compiler knows gfx928. Its source is compiled for gfx906, which has the same registers,
+# with each matrix builtin as an opaque operation on exactly the builtin's types.
+MMAC_STAND_INS = r"""
+using pg_f16x4 = _Float16 __attribute__((vector_size(8)));
+using pg_s16x4 = short __attribute__((vector_size(8)));
+using pg_f32x2 = float __attribute__((vector_size(8)));
+using pg_s32x2 = int __attribute__((vector_size(8)));
+using pg_f32x4 = float __attribute__((vector_size(16)));
+using pg_s32x4 = int __attribute__((vector_size(16)));
+#define PG_HAS_BUILTIN(builtin) PG_HAS##builtin
+#define PG_MMAC(builtin, Sums, Operand, instruction)                                   \
+  __attribute__((device, always_inline)) inline Sums builtin(Operand a, Operand b, Sums d) { \
+    asm("s_nop 13" : "+v"(d) : "v"(a), "v"(b));                                        \
+    return d;                                                                          \
+  }
+"""
+
+
+@functools.cache
+def clang():
+    return Clang(["clang-22", "-flax-vector-conversions=none"])
+
+
+class Built:
+    def __init__(self, program, folder, compiler=None, spelling=1):
+        target, source = program.target, program.source
+        architecture = target.architecture
+        if target.name == "gfx928":
+            stand_ins = MMAC_STAND_INS + emulator_text("device_mmac")
+            source, architecture = (
+                f"#define PG_MMAC_SPELLING {spelling}\n{stand_ins}{source}",
+                "gfx906",
+            )
+        is_cuda = target.language == "cuda"
+        compiler = compiler or (nvrtc() if is_cuda else clang())
+        compiled = compiler.run(source, compiler.flags(architecture))
+        self.log, self.resources = compiled.log, compiler.resources(compiled)
+        (folder / "binary").write_bytes(compiled.binary)
+        reader = [CONDA / "bin" / "nvdisasm", "-c"] if is_cuda else ["llvm-objdump-22", "-d"]
+        self.code = subprocess.check_output([*reader, folder / "binary"], text=True)
+
+
+def mnemonic(instruction, target):
+    """A pattern for the instruction in machine code."""
+    m, n, k = instruction.nominal_shape or instruction.shape
+    is_float = instruction.accumulator.is_float
+    if instruction.op_class == "simt":
+        return (
+            r"FFMA|v_(pk_)?fma\w*_f32|v_fma_mix" if is_float else r"IMAD|XMAD|v_mad_|v_mul_|v_dot"
+        )
+    if target.language == "hip":
+        spelt = re.sub(r"(x\d+)_?", r"\1_?", instruction.name).removesuffix(
+            "_1k"
+        )  # Each chip its way.
+        return "s_nop 13" if target.name == "gfx928" else f"v_{spelt}"
+    if instruction.pipeline == "specialised":
+        return rf"[HI]GMMA\.64x\d+x{k}"
+    return rf"{'H' if is_float else 'I'}MMA\.{m}{n}{k}"
+
+
+def schedules(kernels, target):
+    for each in dict.fromkeys(kernels):
+        try:
+            yield fit(each, find_target(target))
+        except UnsupportedError:
+            continue
+
+
+def sampled(kernels_of, targets):
+    for number, target in enumerate(targets):
+        for index, schedule in enumerate(schedules(kernels_of(find_target(target)), target)):
+            marks = [] if index % SAMPLE_STEP == 2 * number else [pytest.mark.slow]
+            yield pytest.param(schedule, id=f"{target}-{index}", marks=marks)
+
+
+TARGETS = (*CUDA_TARGETS, "gfx906", "gfx90a", "gfx942", "gfx928")
+
+
+def suite_kernels(target):
+    picked = set(pickable_kernels(target))
+    return [case.kernel for case in builtin_cases(target) if case.kernel not in picked]
+
+
+@pytest.mark.parametrize("schedule", list(sampled(suite_kernels, TARGETS)))
+def test_a_kernel_of_the_suite(tmp_path, schedule):
+    built = Built(lower_gemm(schedule), tmp_path)
+    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code), schedule.kernel
+
+
+@pytest.mark.parametrize("schedule", list(sampled(pickable_kernels, TARGETS)))
+def test_a_kernel_that_gemm_can_pick(tmp_path, schedule):
+    built = Built(lower_gemm(schedule), tmp_path)
+    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code), schedule.kernel
+    assert built.resources[1:] == (0, 0), schedule.kernel
+    assert "Potential Performance Loss" not in built.log
+    if not schedule.kernel.alignment:
+        wide = r"UTMALDG|LDG\w*(\.\w+)*\.128|global_load_dwordx4"
+        assert re.search(wide, built.code), schedule.kernel
+
+
+@pytest.mark.parametrize("target", ["sm60", "sm90", "gfx942", "gfx928"])
+def test_the_helper_kernels(tmp_path, target):
+    schedule = fit(kernel(activation="gelu"), find_target(target))
+    repacks = [lower_repack(schedule.target, schedule.a.type, turns) for turns in (False, True)]
+    for program in (lower_reduction(schedule), *repacks):
+        assert Built(program, tmp_path).resources[1:] == (0, 0)
+
+
+@pytest.mark.parametrize("target", ["sm80", "gfx906"])
+def test_spills_are_seen(tmp_path, target):
+    greedy = kernel(threadblock=(256, 128, 16), warp=(256, 64, 16))  # More sums than registers.
+    assert Built(lower_gemm(fit(greedy, find_target(target))), tmp_path).resources.spilled_bytes > 0
+
+
+def one_per_instruction(target):
+    found = {s.instruction: s for s in schedules(pickable_kernels(find_target(target)), target)}
+    return [pytest.param(s, id=f"{target}-{s.instruction.name}") for s in found.values()]
+
+
+@pytest.mark.parametrize("schedule", one_per_instruction("gfx90a") + one_per_instruction("gfx942"))
+def test_each_instruction_through_hiprtc(tmp_path, schedule):
+    built = Built(lower_gemm(schedule), tmp_path, Hiprtc(CONDA / "lib" / "libhiprtc.so"))
+    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code)
+
+
+@pytest.mark.parametrize("spelling", [1, 2, 3])
+@pytest.mark.parametrize("schedule", one_per_instruction("gfx928"))
+def test_each_of_hygons_spellings(tmp_path, schedule, spelling):
+    built = Built(lower_gemm(schedule), tmp_path, spelling=spelling)
+    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code)
+
+
+def test_a_wrong_operand_type_for_a_spelling_is_seen(tmp_path):
+    tf32 = kernel(a="tf32:row", b="tf32:column", c="f32:row")
+    program = lower_gemm(fit(tf32, find_target("gfx928")))
+    wrong = replace(program, source=program.source.replace("same_bits<s32x2>", "same_bits<f32x2>"))
+    with pytest.raises(CompileError, match="no matching function"):
+        Built(wrong, tmp_path)
+
+
+def test_simt_for_a_card_with_32_lanes(tmp_path):
+    target = replace(find_target("gfx906"), name="gfx1100", architecture="gfx1100", wave_size=32)
+    built = Built(lower_gemm(fit(next(pickable_kernels(target)), target)), tmp_path)
+    assert built.resources[1:] == (0, 0)
+
+
+@pytest.mark.parametrize("target, machine", [("sm70", 190), ("gfx942", 224)])
+def test_build(command, tmp_path, target, machine):
+    file = ROOT / "examples" / "kernel.yaml"
+    status, output, _ = command("build", file, "--target", target, "-o", tmp_path / "out")
+    binary = (tmp_path / "out").read_bytes()
+    assert (status, binary[:4], binary[18]) == (0, b"\x7fELF", machine)
+    assert 64 < int(re.search(r"registers: (\d+)", output)[1]) <= 512
+    assert "shared memory: 32768 bytes\nspills: 0 bytes" in output
