@@ -64,7 +64,7 @@ def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
     has_matrix = any((i.a_type, i.b_type) == types for i in target.instructions)
     aligned = not base.alignment or min(base.alignment[:2]) * a.type.size == VECTOR_BYTES
     # Rows of 64 bytes keep two stages of a large tile within every target's shared memory.
-    k = 64 // a.type.size
+    k = 64 // a.type.size if aligned else min(32, 64 // a.type.size)
     tiles = [((64, 64, k), (32, 32, k))]
     if aligned:  # Narrow accesses need so many registers for addresses that large tiles spill.
         tiles.insert(0, ((128, 128, k), (64, 64 if has_matrix else 32, k)))
