@@ -7,6 +7,9 @@
 PG_DEVICE unsigned thread_index() { return threadIdx.x; }
 PG_DEVICE unsigned block_index() { return blockIdx.x; }
 PG_DEVICE void block_barrier() { __syncthreads(); }
+PG_DEVICE void device_fence() { __threadfence(); }
+PG_DEVICE unsigned count_up(unsigned* counter) { return atomicAdd(counter, 1u); }
+PG_DEVICE unsigned count_ones(unsigned bits) { return __popc(bits); }
 
 #ifndef PG_EMULATOR  // The emulator has its own form of every wrapper from here on.
 
@@ -34,6 +37,12 @@ PG_DEVICE unsigned floats_to_halves(float low, float high) {
   asm("{ .reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
       : "=r"(pair) : "f"(low), "f"(high));
 #endif
+  return pair;
+}
+
+PG_DEVICE unsigned multiply_add_halves(unsigned a, unsigned b, unsigned c) {
+  unsigned pair;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
   return pair;
 }
 

@@ -75,7 +75,7 @@ PG_DEVICE void multiply_stage(ConsumerSums& sums, int stage, u32 consumer, bool 
   PG_UNROLL for (int k = 0; k < TILE_K; k += INSTRUCTION_K) {
     PG_UNROLL for (int i = 0; i < TILES_M; ++i) {
       const u64 a = describe<A>(stage, consumer * WARP_M + i * INSTRUCTION_M, k);
-      multiply(sums[i], a, describe<B>(stage, 0, k), /*accumulate=*/k > 0 || !first);
+      multiply(sums + i * TILE_SUMS, a, describe<B>(stage, 0, k), /*accumulate=*/k > 0 || !first);
     }
   }
   commit_multiplies();
@@ -87,6 +87,11 @@ PG_DEVICE void release(int stage, u32 lane) {
   if constexpr (CLUSTER_BLOCKS == 1) arrive(empty_barrier(stage));
   else arrive_in_block(empty_barrier(stage), lane);
 }
+
+struct OneWarp {
+  PG_DEVICE void meet() const { warp_barrier(); }
+  PG_DEVICE u32 share(u32 value) const { return __shfl_sync(~0u, value, 0); }
+};
 
 PG_DEVICE void consume(const SpecialisedArguments& maps, u32 warp, u32 lane) {
   const Arguments& args = maps.common;
@@ -110,10 +115,10 @@ PG_DEVICE void consume(const SpecialisedArguments& maps, u32 warp, u32 lane) {
     const Work next = locate_work(args, index, cluster_rank(), epilogue.alpha);  // While they end.
     wait_for_multiplies<0>();
     if (steps > 0) release(in_use, lane);
-    PG_UNROLL for (auto& tile : sums) {
-      PG_UNROLL for (Sum& sum : tile) pin(sum);
+    PG_UNROLL for (Sum& sum : sums) pin(sum);
+    if (add_slices<CONSUMER_WARPS * WAVE, CONSUMER_WARPS>(sums, args, work, warp * WAVE + lane, OneWarp{})) {
+      writer.write_tile(sums, work);
     }
-    writer.write_tile(sums, work);
     work = next;
   }
   writer.finish();

@@ -9,7 +9,8 @@ struct SpecialisedArguments {
 
 constexpr int CONSUMER_WARPS = WARPS_M * 4;
 constexpr int TILES_M = WARP_M / INSTRUCTION_M;
-using ConsumerSums = Sum[TILES_M][WARP_N / INSTRUCTION_N * SUMS];
+constexpr int TILE_SUMS = WARP_N / INSTRUCTION_N * SUMS;
+using ConsumerSums = Sum[TILES_M * TILE_SUMS];
 
 constexpr int PIECE_COLUMNS = 128 / sizeof(Result);
 constexpr int PIECE_BYTES = STORE_ROWS * 128;
@@ -73,13 +74,15 @@ struct TileWriter {
         // Indexing by `piece` instead would move the sums out of registers.
         if (p != 0 && p != piece) continue;
         PG_UNROLL for (int i = 0; i < Piece::COUNT; ++i) {
-          chosen[i] = sums[p / PIECES_N][p % PIECES_N * Piece::COUNT + i];
+          chosen[i] = sums[p * Piece::COUNT + i];
         }
       }
       const s64 m = work.m + first_row + piece / PIECES_N * INSTRUCTION_M;
       const s64 n = work.n + piece % PIECES_N * PIECE_COLUMNS;
       const Place own = {work.outer_batch, work.inner_batch, m + sum_m(lane, 0), n + sum_n(lane, 0)};
-      write_piece(epilogue.apply<Piece>(chosen, own), {work.result_batch, work.inner_batch, m, n});
+      Compute values[Piece::COUNT];
+      epilogue.compute<Piece>(values, chosen, own);
+      write_piece(convert_all<Result>(values), {work.result_batch, work.inner_batch, m, n});
     }
   }
 

@@ -19,6 +19,7 @@ using f32x2 = float __attribute__((vector_size(8)));
 using s32x2 = int __attribute__((vector_size(8)));
 using s64x1 = long;
 using f32x4 = float __attribute__((vector_size(16)));
+using f64x4 = double __attribute__((vector_size(32)));
 using s32x4 = int __attribute__((vector_size(16)));
 
 PG_DEVICE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
@@ -30,6 +31,10 @@ PG_DEVICE void block_barrier() {
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
+
+PG_DEVICE void device_fence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
+PG_DEVICE unsigned count_up(unsigned* counter) { return __atomic_fetch_add(counter, 1u, __ATOMIC_RELAXED); }
+PG_DEVICE unsigned count_ones(unsigned bits) { return __builtin_popcount(bits); }
 
 PG_DEVICE float power_of_two(float x) { return __builtin_exp2f(x); }
 PG_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
@@ -43,9 +48,16 @@ PG_DEVICE char* shared_base() {
 
 PG_DEVICE float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 
+using f16x2 = _Float16 __attribute__((vector_size(4)));
+
 PG_DEVICE unsigned floats_to_halves(float low, float high) {
-  using f16x2 = _Float16 __attribute__((vector_size(4)));
   return __builtin_bit_cast(unsigned, f16x2{_Float16(low), _Float16(high)});
+}
+
+// HIP compilers fuse a product and a sum by default.
+PG_DEVICE unsigned multiply_add_halves(unsigned a, unsigned b, unsigned c) {
+  const f16x2 sums = __builtin_bit_cast(f16x2, a) * __builtin_bit_cast(f16x2, b) + __builtin_bit_cast(f16x2, c);
+  return __builtin_bit_cast(unsigned, sums);
 }
 
 #endif  // PG_EMULATOR

@@ -35,6 +35,10 @@ class OutOfMemoryError(Error, MemoryError):
 def unknown_name(what: str, given: object, accepted: Iterable[str]) -> ArgumentError:
     """The error for a name that is none of `accepted`, with the nearest one as a hint."""
     names = list(accepted)
-    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.4)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = nearest_hint(str(given).lower(), names)
     return ArgumentError(f"unknown {what} {given!r}; accepted: {', '.join(names)}.{hint}")
+
+
+def nearest_hint(given: str, names: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(given[:200], list(names), n=1, cutoff=0.4)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

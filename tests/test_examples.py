@@ -52,3 +52,8 @@ def test_the_python_in_the_docs(page):
     assert done.returncode == 0, done.stderr
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert ((ROOT / page).parent / link).exists()
+
+
+def test_the_table_of_instructions_is_current():
+    table = python(ROOT / "docs" / "instruction_table.py").stdout
+    assert "mmac" in table and table in (ROOT / "docs" / "targets.md").read_text()

@@ -7,7 +7,9 @@ shared_memory: 98304
 processors: 80
 instructions:
   # One instruction does four 8x8x4 products, which are taken here as one of 16x16x4.
-  - name: mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32
+  # It has a form for each layout of A and B, and a kernel gets the one that suits its operands.
+  - &volta
+    name: mma.sync.aligned.m8n8k4.row.col.f32.f16.f16.f32
     shape: [16, 16, 4]
     nominal_shape: [8, 8, 4]
     operands: [f16]
@@ -15,3 +17,28 @@ instructions:
     a: m0 m1 - m3 m2 ; k0 k1
     b: n0 n1 n3 - n2 ; k0 k1
     c: m0 n1 n3 m3 m2 ; n0 m1 n2
+  - <<: *volta
+    name: mma.sync.aligned.m8n8k4.row.row.f32.f16.f16.f32
+    b: k0 k1 n3 - n2 ; n0 n1
+  - <<: *volta
+    name: mma.sync.aligned.m8n8k4.col.col.f32.f16.f16.f32
+    a: k0 k1 - m3 m2 ; m0 m1
+  - <<: *volta
+    name: mma.sync.aligned.m8n8k4.col.row.f32.f16.f16.f32
+    a: k0 k1 - m3 m2 ; m0 m1
+    b: k0 k1 n3 - n2 ; n0 n1
+  - &volta_f16
+    <<: *volta
+    name: mma.sync.aligned.m8n8k4.row.col.f16.f16.f16.f16
+    accumulator: f16
+    c: m0 m1 n3 m3 m2 ; n0 n1 n2
+  - <<: *volta_f16
+    name: mma.sync.aligned.m8n8k4.row.row.f16.f16.f16.f16
+    b: k0 k1 n3 - n2 ; n0 n1
+  - <<: *volta_f16
+    name: mma.sync.aligned.m8n8k4.col.col.f16.f16.f16.f16
+    a: k0 k1 - m3 m2 ; m0 m1
+  - <<: *volta_f16
+    name: mma.sync.aligned.m8n8k4.col.row.f16.f16.f16.f16
+    a: k0 k1 - m3 m2 ; m0 m1
+    b: k0 k1 n3 - n2 ; n0 n1

@@ -21,3 +21,24 @@ instructions:
     a: k2 k3 m0 m1 m2 ; k0 k1
     b: k2 k3 n0 n1 n2 ; k0 k1
     c: n1 n2 m0 m1 m2 ; n0
+  - name: mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16
+    shape: [16, 8, 8]
+    operands: [f16]
+    accumulator: f16
+    a: k1 k2 m0 m1 m2 ; k0 m3
+    b: k1 k2 n0 n1 n2 ; k0
+    c: n1 n2 m0 m1 m2 ; n0 m3
+  - name: mma.sync.aligned.m8n8k32.row.col.s32.{a}.{b}.s32
+    shape: [8, 8, 32]
+    operands: [s4, u4, s4*u4, u4*s4]
+    accumulator: s32
+    a: k3 k4 m0 m1 m2 ; k0 k1 k2
+    b: k3 k4 n0 n1 n2 ; k0 k1 k2
+    c: n1 n2 m0 m1 m2 ; n0
+  - name: mma.sync.aligned.m8n8k128.row.col.s32.b1.b1.s32.xor.popc
+    shape: [8, 8, 128]
+    operands: [b1]
+    accumulator: s32
+    a: k5 k6 m0 m1 m2 ; k0 k1 k2 k3 k4
+    b: k5 k6 n0 n1 n2 ; k0 k1 k2 k3 k4
+    c: n1 n2 m0 m1 m2 ; n0

@@ -13,3 +13,10 @@ instructions:
     operands: [f16, bf16]
     accumulator: f32
     c: n1 n2 m0 m1 m2 m4 m5 ; n0 m3
+  - name: mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64
+    shape: [16, 8, 8]
+    operands: [f64]
+    accumulator: f64
+    a: k0 k1 m0 m1 m2 ; m3 k2
+    b: k0 k1 n0 n1 n2 ; k2
+    c: n1 n2 m0 m1 m2 ; n0 m3

@@ -42,3 +42,12 @@ instructions:
     c: n0 n1 n2 n3 m2 m3 ; m0 m1
     builtins: [{name: __builtin_amdgcn_mfma_i32_16x16x16i8, operand: s32}]
     trailing_zeros: 3
+  - name: mfma_f64_16x16x4f64
+    shape: [16, 16, 4]
+    operands: [f64]
+    accumulator: f64
+    a: m0 m1 m2 m3 k0 k1 ;
+    b: n0 n1 n2 n3 k0 k1 ;
+    c: n0 n1 n2 n3 m0 m1 ; m2 m3
+    builtins: [{name: __builtin_amdgcn_mfma_f64_16x16x4f64, operand: f64}]
+    trailing_zeros: 3

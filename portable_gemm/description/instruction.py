@@ -1,13 +1,13 @@
 """A multiply-add instruction as a row of data: shape, types, spelling and lane layouts."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from portable_gemm.description.documents import Section, parse_sections
-from portable_gemm.description.elements import ElementType, parse_type
+from portable_gemm.description.elements import F16, ElementType, Operand, parse_type
 from portable_gemm.description.kernel import parse_pipeline
-from portable_gemm.description.lanes import LaneLayout, bits, log2, parse_lane_layout
+from portable_gemm.description.lanes import LaneLayout, bits, parse_lane_layout
 from portable_gemm.description.values import (
     parse_count,
     parse_list,
@@ -50,23 +50,60 @@ class Instruction:
     builtins: tuple[Builtin, ...] = ()
     trailing_zeros: int = 0
 
+    def in_units(self) -> "Instruction":
+        """As device code sees it, where one element of a packed type is a byte of values."""
+        (m, n, k), per_unit = self.shape, self.a_type.per_unit
+        a, b = (layout and layout.in_units(per_unit) for layout in (self.a, self.b))
+        return replace(self, shape=(m, n, k // per_unit), a=a, b=b)
 
-def simt_instruction(wave_size: int, accumulator: ElementType) -> Instruction:
-    """One scalar multiply-add in every lane, seen as an outer product across the wave."""
-    m, n = 8, wave_size // 8
-    m_bits, n_bits = bits("m", 1, m), bits("n", 1, n)
+
+def simt_instruction(
+    wave_size: int,
+    accumulator: ElementType,
+    operand_types: tuple[ElementType, ElementType] | None = None,
+    per_lane: tuple[int, int, int] = (1, 1, 1),
+    name: str = "",
+) -> Instruction:
+    """A small product in every lane, seen as one larger product across the wave."""
+    lane_m, lane_n, k = per_lane
+    m, n = 8 * lane_m, wave_size // 8 * lane_n
+    m_bits, n_bits, k_bits = bits("m", lane_m, m), bits("n", lane_n, n), bits("k", 1, k)
+    own_m, own_n = bits("m", 1, lane_m), bits("n", 1, lane_n)
+    a_type, b_type = operand_types or (accumulator, accumulator)
     return Instruction(
-        name=f"simt_{accumulator}",
-        shape=(m, n, 1),
-        a_type=accumulator,
-        b_type=accumulator,
+        name=f"simt_{name or accumulator}",
+        shape=(m, n, k),
+        a_type=a_type,
+        b_type=b_type,
         accumulator=accumulator,
-        a=LaneLayout((None,) * log2(n) + m_bits, ()),
-        b=LaneLayout(n_bits + (None,) * log2(m), ()),
-        c=LaneLayout(n_bits + m_bits, ()),
+        a=LaneLayout((None,) * len(n_bits) + m_bits, k_bits + own_m),
+        b=LaneLayout(n_bits + (None,) * len(m_bits), k_bits + own_n),
+        c=LaneLayout(n_bits + m_bits, own_m + own_n),
         op_class="simt",
-        nominal_shape=(1, 1, 1),
+        nominal_shape=(lane_m, lane_n, min(k, 2)),
     )
+
+
+def simt_instructions(
+    wave_size: int, accumulator: ElementType, a: Operand, b: Operand, result: Operand
+) -> list[Instruction]:
+    """The forms for these matrices, best first."""
+    if a.type.per_unit > 1:
+        per_lane = 1, 1, a.type.per_unit
+        return [simt_instruction(wave_size, accumulator, (a.type, b.type), per_lane, a.type.name)]
+    scalar = simt_instruction(wave_size, accumulator)
+    if accumulator is not F16:
+        return [scalar]
+    # f16 sums are made two at a time, paired along an axis whose neighbours arrive together.
+    along_m, along_n, along_k = (
+        simt_instruction(wave_size, F16, per_lane=per_lane, name=f"f16x2_along_{axis}")
+        for axis, per_lane in (("m", (2, 1, 1)), ("n", (1, 2, 1)), ("k", (1, 1, 8)))
+    )
+    if b.row_major and (a.row_major or result.row_major):
+        best = along_n
+    else:
+        best = along_k if a.row_major else along_m
+    return [best, scalar, *(form for form in (along_m, along_n, along_k) if form is not best)]
 
 
 def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
@@ -85,6 +122,13 @@ def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
     a = layout("a", wave_size, m=m, k=k) if in_registers else None
     b = layout("b", wave_size, n=n, k=k) if in_registers else None
     c = layout("c", wave_size if in_registers else WARPGROUP_THREADS, m=m, n=n)
+    for a_type, _ in row.read("operands", _parse_type_pairs):
+        packed = bits("k", 1, a_type.per_unit)
+        with row.blame("a"):
+            if any(each and each.element[: len(packed)] != packed for each in (a, b)):
+                raise ArgumentError(
+                    f"{a_type} needs elements that start with {len(packed)} bits of k"
+                )
     with row.blame("c"):
         if None in c.lane:
             raise ArgumentError("c cannot ignore a lane bit")

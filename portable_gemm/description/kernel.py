@@ -6,18 +6,9 @@ from dataclasses import MISSING, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from portable_gemm.description import typing_rules
 from portable_gemm.description.documents import Section, read_document
-from portable_gemm.description.elements import (
-    F16,
-    F32,
-    OPERAND_TYPES,
-    S32,
-    TF32,
-    ElementType,
-    Operand,
-    parse_operand,
-    parse_type,
-)
+from portable_gemm.description.elements import F16, ElementType, Operand, parse_operand, parse_type
 from portable_gemm.description.values import (
     format_shape,
     parse_count,
@@ -33,10 +24,8 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError, unknown_name
 MAX_TILE = 1024
 MAX_STAGES = 16
 
-ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu")
-INTEGER_ACTIVATIONS = ("relu", "relu6")
-# What f32 operands are rounded to before they are multiplied.
-PRECISIONS = {"ieee": F32, "tf32": TF32, "f16": F16}
+KINDS = ("plain", "array", "planar")
+SPLIT_K_MODES = ("parallel", "parallel_serial", "serial")
 
 
 class _KernelType(type):
@@ -74,15 +63,20 @@ class Kernel(metaclass=_KernelType):
     swap_operands: bool = False
     addend_type: str | None = None
     bias_type: str | None = None
+    kind: str = "plain"
+    conjugate: Sequence[bool] = (False, False)
+    split_k_mode: str | None = None
+    preferred_instruction: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _PARSERS[field.name](field.name, value))
+        _name_planes(self)
         _check_tiles(self)
-        check_types(self._operands, self.precision, self.activation)
-        _check_type_fields(self)
+        _check_types(self)
+        _check_layouts(self)
 
     def __repr__(self) -> str:
         given = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
@@ -98,25 +92,25 @@ def operands(kernel: Kernel) -> tuple[Operand, Operand, Operand]:
     return kernel._operands
 
 
-def multiplied_type(element: ElementType, precision: str | None) -> ElementType:
-    """What an operand's elements are rounded to before they are multiplied."""
-    return PRECISIONS[precision] if precision and element is F32 else element
+def accumulator_type(kernel: Kernel) -> ElementType:
+    a, _, result = (operand.type for operand in operands(kernel))
+    return parse_type(
+        "accumulator", kernel.accumulator or typing_rules.default_accumulator(a, result)
+    )
 
 
-def accumulator_type(element: ElementType) -> ElementType:
-    return F32 if element.is_float else S32
-
-
-def compute_type(result: ElementType) -> ElementType:
+def compute_type(kernel: Kernel) -> ElementType:
     """The type of alpha, beta and the epilogue's arithmetic."""
-    return accumulator_type(result)
+    result = operands(kernel)[2].type
+    return typing_rules.compute_type(accumulator_type(kernel), result, kernel.kind == "planar")
 
 
 def transposed(kernel: Kernel) -> Kernel:
     """The kernel that computes the transposed result, B' times A', with the same tiles."""
     a, b, c = (str(operand.transposed()) for operand in operands(kernel))
     alignment = kernel.alignment and (kernel.alignment[1], kernel.alignment[0], kernel.alignment[2])
-    return replace(kernel, a=b, b=a, c=c, alignment=alignment, swap_operands=False)
+    swapped = {"a": b, "b": a, "alignment": alignment, "conjugate": kernel.conjugate[::-1]}
+    return replace(kernel, c=c, swap_operands=False, **swapped)  # type: ignore[arg-type]
 
 
 def read_kernel(section: Section) -> Kernel:
@@ -131,41 +125,48 @@ def read_kernel_file(path: Path) -> Kernel:
     return read_kernel(read_document(path))
 
 
-def check_types(matrices: Sequence[Operand], precision: str | None, activation: str | None) -> None:
-    """Refuse operand and result types that do not go together."""
-    a, b, result = (matrix.type for matrix in matrices)
-    for name, element in (("a", a), ("b", b)):
-        if element not in OPERAND_TYPES:
-            accepted = ", ".join(map(str, OPERAND_TYPES))
-            raise ArgumentTypeError(f"{name} is {element}; operands may be {accepted}")
-    if a is not b and (a.is_float or b.is_float):
-        raise ArgumentTypeError(
-            f"a is {a} and b is {b}; they must have the same type, or be s8 and u8"
-        )
-    if result is TF32 or (a.is_float and not result.is_float):
-        accepted = "f16, bf16 or f32" if a.is_float else "an integer type, f16, bf16 or f32"
-        raise ArgumentTypeError(f"the result of {a} operands may be {accepted}; got {result}")
-    if precision and a is not F32 and precision != ("tf32" if a is TF32 else "ieee"):
-        raise ArgumentError(f"precision {precision!r} is for f32 operands; these are {a}")
-    if activation and not result.is_float and activation not in INTEGER_ACTIVATIONS:
-        raise ArgumentError(
-            f"an {result} result allows only {' and '.join(INTEGER_ACTIVATIONS)}; "
-            f"got {activation!r}"
-        )
+def _name_planes(kernel: Kernel) -> None:
+    """A planar kernel's fields hold the types of its planes, so cf16 stands for planar f16."""
+    matrices = {name: parse_operand(name, getattr(kernel, name)) for name in "abc"}
+    only_planar = any(x.type.part and not x.type.array_name for x in matrices.values())
+    if kernel.kind == "planar" or (only_planar and kernel.kind == "plain"):
+        object.__setattr__(kernel, "kind", "planar")
+        for name, matrix in matrices.items():
+            object.__setattr__(kernel, name, str(matrix._replace(type=matrix.type.real)))
+        if kernel.accumulator:
+            object.__setattr__(kernel, "accumulator", parse_type("", kernel.accumulator).real.name)
 
 
-def _check_type_fields(kernel: Kernel) -> None:
-    a, _, result = (operand.type for operand in operands(kernel))
-    accumulator = accumulator_type(a)
-    if kernel.accumulator not in (None, accumulator.name):
-        raise ArgumentError(f"{a} operands accumulate in {accumulator}; got {kernel.accumulator}")
-    allowed = dict.fromkeys(t.name for t in (result, a.stored, accumulator, compute_type(result)))
+def _check_types(kernel: Kernel) -> None:
+    a, b, result = (operand.type for operand in operands(kernel))
+    planar, accumulator = kernel.kind == "planar", accumulator_type(kernel)
+    typing_rules.check_operands(a, b, kernel.precision)
+    typing_rules.check_result(a, result, kernel.activation, planar)
+    typing_rules.check_accumulator(typing_rules.multiplied_type(a, kernel.precision), accumulator)
+    if any(kernel.conjugate) and not (planar or a.part):
+        raise ArgumentError(f"conjugate is for complex operands; these are {a}")
+    compute = compute_type(kernel)
+    added = result, a.stored, accumulator, compute.real if planar else compute
+    allowed = dict.fromkeys(each.name for each in added if each.per_unit == 1)
     for what, name in (("c", kernel.addend_type), ("bias", kernel.bias_type)):
         if name is not None and name not in allowed:
             raise ArgumentTypeError(
                 f"{what} is {name}; with {a} operands and a result of {result} "
                 f"it may be {' or '.join(allowed)}"
             )
+
+
+def _check_layouts(kernel: Kernel) -> None:
+    a, b, _ = operands(kernel)
+    if a.type.per_unit > 1 and (a.layout, b.layout) != ("row", "column"):
+        raise ArgumentError(f"a kernel for {a.type} needs a row-major a and a column-major b")
+    is_special = a.type.per_unit > 1 or any(x.interleave > 1 for x in operands(kernel))
+    if is_special and kernel.kind != "plain":
+        raise ArgumentError(
+            f"packed types and interleaved layouts need kind 'plain', not {kernel.kind!r}"
+        )
+    if kernel.kind == "array" and kernel.split_k_mode in ("parallel", "serial"):
+        raise ArgumentError("an array is one launch, so its split_k_mode must be 'parallel_serial'")
 
 
 def _check_tiles(kernel: Kernel) -> None:
@@ -179,20 +180,37 @@ def _check_tiles(kernel: Kernel) -> None:
 
 
 def parse_activation(what: str, value: object) -> str | None:
-    spellings = {**dict.fromkeys(ACTIVATIONS, ()), "none": ("linear", "identity")}
+    spellings = {**dict.fromkeys(typing_rules.ACTIVATIONS, ()), "none": ("linear", "identity")}
     name = parse_name(what, value, spellings)
     return None if name == "none" else name
 
 
 def parse_precision(what: str, value: object) -> str:
-    return parse_name(what, value, dict.fromkeys(PRECISIONS, ()) | {"f16": F16.spellings})
+    return parse_name(
+        what, value, dict.fromkeys(typing_rules.PRECISIONS, ()) | {"f16": F16.spellings}
+    )
 
 
 def parse_pipeline(what: str, value: object) -> str:
     return parse_name(what, value, {"warp": (), "specialised": ("specialized",)})
 
 
-def _parse_op_class(what: str, value: object) -> str:
+def parse_conjugate(what: str, value: object) -> tuple[bool, bool]:
+    """Two flags, for A and B, or their names: `a`, `b`, `ab` or `none`."""
+    if isinstance(value, (list, tuple)):
+        if not all(str(item).lower() in ("a", "b") for item in value):
+            if len(value) != 2:
+                raise ArgumentError(
+                    f"{what} must be two flags, or name a, b or both; got {value!r}"
+                )
+            return parse_flag(what, value[0]), parse_flag(what, value[1])
+        value = "".join(value) or "none"
+    names = {"none": (), "a": (), "b": (), "ab": ("ba", "a,b", "both")}
+    name = parse_name(what, value or "none", names)
+    return "a" in name, "b" in name
+
+
+def parse_op_class(what: str, value: object) -> str:
     if isinstance(value, str) and plain_name(value) in ("wmma", "wmmatensorop"):
         raise ArgumentError("there are no wmma kernels; op_class 'tensorop' uses the same units")
     return parse_name(what, value, {"simt": (), "tensorop": ("tensor",)})
@@ -226,7 +244,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "stages": functools.partial(parse_count, highest=MAX_STAGES),
     "accumulator": _as_text(parse_type),
     "precision": parse_precision,
-    "op_class": _parse_op_class,
+    "op_class": parse_op_class,
     "instruction": functools.partial(parse_shape, highest=MAX_TILE),
     "activation": parse_activation,
     "alignment": _parse_alignment,
@@ -235,5 +253,11 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "swap_operands": parse_flag,
     "addend_type": _as_text(parse_type),
     "bias_type": _as_text(parse_type),
+    "kind": functools.partial(
+        parse_name, spellings=dict.fromkeys(KINDS, ()) | {"planar": ("planarcomplex",)}
+    ),
+    "conjugate": parse_conjugate,
+    "split_k_mode": functools.partial(parse_name, spellings=dict.fromkeys(SPLIT_K_MODES, ())),
+    "preferred_instruction": functools.partial(parse_shape, highest=MAX_TILE),
 }
 _REQUIRED = [field.name for field in fields(Kernel) if field.default is MISSING]

@@ -50,6 +50,16 @@ class LaneLayout:
         """What each bit of `lane * elements + element` selects."""
         return self.element + self.lane
 
+    def in_units(self, per_unit: int) -> "LaneLayout":
+        """With k counted in bytes, for a type that packs this many values along k into each."""
+        packed = log2(per_unit)
+
+        def moved(bit: Bit) -> Bit:
+            return Bit("k", bit.place - packed) if bit.axis == "k" else bit
+
+        lane = tuple(bit and moved(bit) for bit in self.lane)
+        return LaneLayout(lane, tuple(map(moved, self.element[packed:])))
+
     def check(self, what: str, lanes: int, extents: dict[str, int]) -> None:
         """Refuse a layout that does not cover a tile of these extents exactly."""
         if len(self.lane) != log2(lanes):

@@ -4,20 +4,21 @@ import functools
 from dataclasses import dataclass
 from math import prod
 
-from portable_gemm.description.elements import ElementType, Operand, parse_type
+from portable_gemm.description.elements import COMPLEX_OF, F16, ElementType, Operand, parse_type
 from portable_gemm.description.instruction import (
     WARPGROUP_THREADS,
     Instruction,
-    simt_instruction,
+    simt_instructions,
 )
 from portable_gemm.description.kernel import (
     Kernel,
     accumulator_type,
-    multiplied_type,
+    compute_type,
     operands,
     transposed,
 )
 from portable_gemm.description.target import Target
+from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.description.values import format_shape, power_of_two_factor
 from portable_gemm.errors import UnsupportedError
 
@@ -60,6 +61,36 @@ class Schedule:
         return parse_type("bias", self.kernel.bias_type or self.result.type)
 
     @property
+    def compute(self) -> ElementType:
+        return compute_type(self.kernel)
+
+    @property
+    def planar(self) -> bool:
+        return self.kernel.kind == "planar"
+
+    @property
+    def total(self) -> ElementType:
+        """What the epilogue is handed for each element."""
+        sums = self.instruction.accumulator
+        return COMPLEX_OF[sums] if self.planar else sums
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        """The block's tile, with k in units of storage, as device code counts it."""
+        m, n, k = self.kernel.threadblock
+        return m, n, k // self.a.type.per_unit
+
+    @property
+    def warp(self) -> tuple[int, int, int]:
+        m, n, k = self.kernel.warp
+        return m, n, k // self.a.type.per_unit
+
+    def shared_type(self, operand: Operand) -> ElementType:
+        """Operands that are multiplied as f16 are rounded on their way to shared memory."""
+        rounded = multiplied_type(operand.type, self.kernel.precision)
+        return F16 if rounded is F16 else operand.type.stored
+
+    @property
     def specialised(self) -> bool:
         return self.kernel.pipeline == "specialised"
 
@@ -86,6 +117,10 @@ class Schedule:
     def alignment(self) -> tuple[int, ...]:
         """Elements in one access to A, B and the result."""
         widest = [VECTOR_BYTES // operand.type.size for operand in operands(self.kernel)]
+        widest = [
+            min(w, x.interleave if x.interleave > 1 else w)
+            for w, x in zip(widest, operands(self.kernel), strict=True)
+        ]
         # One store must not reach into the next warp's tile.
         widest[2] = min(widest[2], power_of_two_factor(self.kernel.warp[self.result.row_major]))
         return tuple(map(min, widest, self.kernel.alignment or widest))
@@ -97,8 +132,20 @@ class Schedule:
 
     @property
     def stage_bytes(self) -> int:
-        m, n, k = self.kernel.threadblock
-        return (m * self.a.type.size + n * self.b.type.size) * k
+        m, n, k = self.tile
+        return (m + n) * k * self.shared_type(self.a).size
+
+    @property
+    def partial_bytes(self) -> int:
+        """The sums of one tile and one slice, where split-K adds them within the kernel."""
+        return prod(self.tile[:2]) * self.warps[2] * self.total.size
+
+    @property
+    def teams(self) -> int:
+        """Groups of threads in a block that each count a tile's arriving slices for themselves."""
+        return (
+            prod(self.warps) * WARPGROUP_THREADS // self.target.wave_size if self.specialised else 1
+        )
 
     @property
     def staging_shape(self) -> tuple[int, int]:
@@ -107,7 +154,7 @@ class Schedule:
         A line runs along the result's contiguous axis; a vector's padding spreads the banks.
         """
         along = int(self.result.row_major)
-        line_bytes = self.kernel.warp[along] * self.instruction.accumulator.size
+        line_bytes = self.kernel.warp[along] * self.total.size
         return self.instruction.shape[1 - along], line_bytes + VECTOR_BYTES
 
     @property
@@ -136,13 +183,19 @@ def fit(kernel: Kernel, target: Target) -> Schedule:
 
 def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
     a, b = (multiplied_type(operand.type, kernel.precision) for operand in operands(kernel)[:2])
-    matrix = [i for i in target.instructions if (i.a_type, i.b_type) == (a, b)]
-    offered = [*matrix, simt_instruction(target.wave_size, accumulator_type(a))]
+    sums = accumulator_type(kernel)
+    matrix = [i for i in target.instructions if (i.a_type, i.b_type, i.accumulator) == (a, b, sums)]
+    matrix.sort(key=lambda instruction: _unsuitability(instruction, kernel))
+    offered = [*matrix, *simt_instructions(target.wave_size, sums, *operands(kernel))]
     offered = [i for i in offered if i.pipeline == kernel.pipeline]
     wanted = [i for i in offered if _is_asked_for(i, kernel)]
     if not wanted:
         asked = [kernel.op_class, kernel.instruction and format_shape(kernel.instruction)]
-        others = ", ".join(f"{format_shape(i.shape)} ({i.op_class})" for i in offered)
+        others = ", ".join(
+            dict.fromkeys(
+                f"{format_shape(i.nominal_shape or i.shape)} ({i.op_class})" for i in offered
+            )
+        )
         raise UnsupportedError(
             f"{target.name} has no {''.join(f'{word} ' for word in asked if word)}instruction "
             f"for {a} by {b} in the {kernel.pipeline} pipeline"
@@ -159,6 +212,18 @@ def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
     return best
 
 
+def _unsuitability(instruction: Instruction, kernel: Kernel) -> tuple[bool, int]:
+    """The preferred shape comes first, then forms whose registers run as the operands do."""
+    shape = instruction.nominal_shape or instruction.shape
+    a, b, _ = operands(kernel)
+    against_the_grain = sum(
+        (layout.element[0].axis == "k") != k_major
+        for layout, k_major in ((instruction.a, a.row_major), (instruction.b, not b.row_major))
+        if layout and layout.element and instruction.nominal_shape
+    )
+    return kernel.preferred_instruction not in (None, shape), against_the_grain
+
+
 def _is_asked_for(instruction: Instruction, kernel: Kernel) -> bool:
     m, _, k = instruction.shape
     shapes = [None, instruction.shape, instruction.nominal_shape]
@@ -173,11 +238,16 @@ def _divides(instruction: Instruction, kernel: Kernel) -> bool:
 
 def _check_warp_tiles(schedule: Schedule) -> None:
     """The swizzle works on 16-byte pieces of eight rows, which two warps must not share."""
-    m, n, k = warp = schedule.kernel.warp
-    if any(extent % 8 for extent in warp):
-        raise UnsupportedError(f"the warp tile {format_shape(warp)} must be a multiple of 8x8x8")
+    (m, n, k), warp = schedule.warp, schedule.kernel.warp
+    interleave = max(operand.interleave for operand in operands(schedule.kernel))
+    step = max(8, interleave)
+    steps = step, step, step * schedule.a.type.per_unit
+    if any(extent % multiple for extent, multiple in zip(warp, steps, strict=True)):
+        raise UnsupportedError(
+            f"the warp tile {format_shape(warp)} must be a multiple of {format_shape(steps)}"
+        )
     for name, operand, rows, columns in (("a", schedule.a, m, k), ("b", schedule.b, k, n)):
-        row_bytes = (columns if operand.row_major else rows) * operand.type.size
+        row_bytes = (columns if operand.row_major else rows) * schedule.shared_type(operand).size
         if row_bytes % VECTOR_BYTES:
             raise UnsupportedError(
                 f"the warp tile {format_shape(warp)} spans {row_bytes} contiguous bytes of {name}; "
@@ -196,6 +266,8 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
         "one or two consumers, stacked along m": schedule.warps in ((1, 1, 1), (2, 1, 1)),
         "at most 128 sums in each thread": schedule.sums_per_lane <= 128,
         "operands that need no rounding": schedule.a.type is schedule.instruction.a_type,
+        "kind 'plain'": kernel.kind == "plain",
+        "no interleaved layout": all(operand.interleave == 1 for operand in operands(kernel)),
         "at least 2 stages": kernel.stages >= 2,
         "a and b aligned to 16 bytes": min(schedule.alignment[:2]) * schedule.a.type.size == 16,
     }

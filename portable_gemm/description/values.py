@@ -1,5 +1,6 @@
 """Reads names, numbers and shapes as people spell them, in Python or in a file."""
 
+import contextlib
 import operator
 import re
 from collections.abc import Mapping, Sequence
@@ -67,6 +68,16 @@ def parse_number(what: str, value: Any) -> float:
         return float(value)
     except (TypeError, ValueError):
         raise ArgumentError(f"{what} must be a number; got {value!r}") from None
+
+
+def parse_complex(what: str, value: object) -> Any:
+    """An int, a float or a complex. `1+2i`, `1+2j` and `1+i2` are the same."""
+    text = re.sub(r"\s", "", str(value).lower())
+    text = re.sub(r"\+i(?=[-+\d.])([-+]?)(.*)", lambda m: f"{m[1] or '+'}{m[2]}j", text)
+    for kind in (int, float, complex):
+        with contextlib.suppress(ValueError):
+            return kind(re.sub("i$", "j", text))
+    raise ArgumentError(f"{what} must be a number; got {value!r}")
 
 
 def parse_flag(what: str, value: object) -> bool:

@@ -61,13 +61,15 @@ def _try_single_ones(
     location: Location, instruction: Instruction, a: LaneLayout, b: LaneLayout
 ) -> Outcomes:
     pairs = [(i, j) for i in (None, *_used_bits(a)) for j in (None, *_used_bits(b))]
-    results = execute(
-        location,
-        instruction,
-        np.array([_single_one(a, i) for i, _ in pairs]),
-        np.array([_single_one(b, j) for _, j in pairs]),
-        np.zeros((len(pairs), 1 << len(instruction.c.slot_bits))),
-    )
+    left = np.array([_single_one(a, i) for i, _ in pairs])
+    right = np.array([_single_one(b, j) for _, j in pairs])
+    zeros = np.zeros((len(pairs), 1 << len(instruction.c.slot_bits)))
+    results = execute(location, instruction, left, right, zeros)
+    if (
+        instruction.a_type.bits == 1
+    ):  # x XOR y is x + y - 2xy, so the product can be taken out of it.
+        results = execute(location, instruction, left, right & False, zeros) - results
+        results += execute(location, instruction, left & False, right, zeros)
     set_slots = [np.flatnonzero(result) for result in results]
     return {pair: int(s[0]) if len(s) else None for pair, s in zip(pairs, set_slots, strict=True)}
 

@@ -181,7 +181,7 @@ def _run_one_tile(instruction: Instruction | None) -> list[str]:
         kernel = Kernel(a, b, c, tile, tile, pipeline=instruction.pipeline)
     m, n, k = kernel.threadblock
     case = Case("one tile", (m, n, k), kernel)
-    return check.failures(case, check.prepare(case))
+    return check.failures(case)
 
 
 def _mended_target(target: Target, rows: list[Report]) -> str:

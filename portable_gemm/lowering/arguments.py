@@ -1,7 +1,11 @@
 """Packs a launch's arguments as device/arguments.h declares them."""
 
+import functools
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from portable_gemm.description.elements import ElementType
 
@@ -18,32 +22,58 @@ class Strides(NamedTuple):
 
 
 class Extents(NamedTuple):
-    m: int
-    n: int
-    k: int
-    outer_batches: int
-    inner_batches: int
-    slices: int
-    slice_k: int
-    tiles_m: int
-    tiles_n: int
-    first_work: int
-    end_work: int
-    blocks: int
+    m: int = 0
+    n: int = 0
+    k: int = 0
+    outer_batches: int = 0
+    inner_batches: int = 0
+    slices: int = 0
+    slice_k: int = 0
+    tiles_m: int = 0
+    tiles_n: int = 0
+    first_work: int = 0
+    end_work: int = 0
+    blocks: int = 0
 
 
+class Scalar(NamedTuple):
+    """alpha or beta: a number, or the address of one on the device."""
+
+    address: int = 0
+    value: complex = 0
+
+
+class Addresses(NamedTuple):
+    """With the distance from each matrix's real plane to its imaginary one."""
+
+    matrices: Sequence[int]  # a, b, c, bias and d.
+    partials: int = 0
+    arrivals: int = 0
+    table: int = 0
+    imaginary: Sequence[int] = (0,) * 5
+
+
+_ADDRESSES = struct.Struct("<8Q5q")
+_SCALAR = struct.Struct("<Q16s")
 _STRIDES = struct.Struct("<4q2i")
 _EXTENTS = struct.Struct(f"<{len(Extents._fields)}q")
-_STRUCT_ALIGNMENT = 64  # Tensor maps may come first, and then the driver reads whole 64-byte lines.
+# A multiple of 64, as it must be where tensor maps come first.
+ARGUMENT_BYTES = _ADDRESSES.size + 2 * _SCALAR.size + 5 * _STRIDES.size + _EXTENTS.size
 
 
-def call_format(compute: ElementType) -> struct.Struct:
-    """The part that changes from call to call: a, b, c, bias, d, then (address, value) twice."""
-    scalar = f"Q{compute.dtype.char}4x"
-    return struct.Struct(f"<5Q{scalar}{scalar}")
+def pack_call(compute: ElementType, addresses: Addresses, alpha: Scalar, beta: Scalar) -> bytes:
+    """The part that changes from call to call."""
+    matrices, partials, arrivals, table, imaginary = addresses
+    packed = _ADDRESSES.pack(*matrices, partials, arrivals, table, *imaginary)
+    return packed + _pack_scalar(compute, alpha) + _pack_scalar(compute, beta)
 
 
-def pack_fixed(compute: ElementType, strides: list[Strides], extents: Extents) -> bytes:
+@functools.lru_cache(maxsize=64)
+def _pack_scalar(compute: ElementType, scalar: Scalar) -> bytes:
+    parts = [scalar.value.real, scalar.value.imag]
+    return _SCALAR.pack(scalar.address, np.array(parts, compute.real.dtype).tobytes())
+
+
+def pack_fixed(strides: Sequence[Strides], extents: Extents) -> bytes:
     """The rest, which a plan fixes. `strides` are for a, b, c, bias and d."""
-    fixed = b"".join(_STRIDES.pack(*each) for each in strides) + _EXTENTS.pack(*extents)
-    return fixed + bytes(-(call_format(compute).size + len(fixed)) % _STRUCT_ALIGNMENT)
+    return b"".join(_STRIDES.pack(*each) for each in strides) + _EXTENTS.pack(*extents)

@@ -9,10 +9,10 @@ or columns, if the epilogue follows it. Both are used to give a lane neighbourin
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from portable_gemm.description.elements import ElementType
-from portable_gemm.description.kernel import multiplied_type
+from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.lanes import Bit, LaneLayout, bits, log2
 from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule
+from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.description.values import power_of_two_factor
 
 MAX_STEPS = 4  # More would only cost registers.
@@ -24,13 +24,16 @@ class Side:
     """Operand A or B, with `axis` standing for its m or n."""
 
     axis: str
-    element: ElementType  # As stored.
+    stored: ElementType  # In global memory.
+    element: ElementType  # In shared memory.
     rounded: ElementType
     input: ElementType  # As the instruction takes it.
     k_major: bool
     tile: tuple[int, int]  # The block's extents along `axis` and k.
     warp: tuple[int, int]
     instruction: tuple[int, int]
+    interleave: int
+    conjugate: bool
 
     @property
     def inner_axis(self) -> str:
@@ -53,7 +56,11 @@ class Side:
 
     @property
     def converts(self) -> bool:
-        return not self.element is self.rounded is self.input
+        return self.conjugate or not self.element is self.rounded is self.input
+
+    @property
+    def bits_in_word(self) -> int:
+        return log2(max(1, BANK_BYTES // self.element.size))
 
 
 @dataclass(frozen=True)
@@ -72,26 +79,35 @@ class Loads:
 
 
 def sides(schedule: Schedule) -> tuple[Side, Side]:
-    kernel, instruction = schedule.kernel, schedule.instruction
+    kernel, instruction = schedule.kernel, schedule.instruction.in_units()
 
-    def side(index: int, element: ElementType, taken: ElementType, k_major: bool) -> Side:
+    def side(index: int, operand: Operand, taken: ElementType) -> Side:
         tile, warp, shape = (
             (extents[index], extents[2])
-            for extents in (kernel.threadblock, kernel.warp, instruction.shape)
+            for extents in (schedule.tile, schedule.warp, instruction.shape)
         )
-        rounded = multiplied_type(element, kernel.precision)
-        return Side("mn"[index], element.stored, rounded, taken, k_major, tile, warp, shape)
+        rounded = multiplied_type(operand.type, kernel.precision)
+        types = operand.type.stored, schedule.shared_type(operand), rounded, taken
+        k_major = operand.row_major != bool(index)
+        return Side(
+            "mn"[index],
+            *types,
+            k_major,
+            tile,
+            warp,
+            shape,
+            operand.interleave,
+            kernel.conjugate[index],
+        )
 
-    return (
-        side(0, schedule.a.type, instruction.a_type, schedule.a.row_major),
-        side(1, schedule.b.type, instruction.b_type, not schedule.b.row_major),
-    )
+    return side(0, schedule.a, instruction.a_type), side(1, schedule.b, instruction.b_type)
 
 
 def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
     """(Instructions along k in one fragment, A's loads, B's loads)."""
     a, b = sides(schedule)
-    a_layout, b_layout = schedule.instruction.a, schedule.instruction.b
+    instruction = schedule.instruction.in_units()
+    a_layout, b_layout = instruction.a, instruction.b
     assert a_layout and b_layout, "only the warp pipeline loads fragments"
     has_matrix_loads = "load_matrix" in schedule.target.features
     a_by_matrix = has_matrix_loads and _suits_matrix_loads(a, a_layout)
@@ -99,10 +115,13 @@ def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
 
     steps, k_order = 1, {}
     if (a.k_major or b.k_major) and not (a_by_matrix or b_by_matrix):
-        held = 1 << sum(bit.axis == "k" for bit in a_layout.element)
+        lead, layout = (a, a_layout) if a.k_major else (b, b_layout)
+        held = 1 << sum(bit.axis == "k" for bit in layout.element)
         fill_a_vector = max(1, VECTOR_BYTES // (held * a.element.size))
         steps = min(fill_a_vector, MAX_STEPS, power_of_two_factor(a.warp[1] // a.instruction[1]))
-        k_order = _registers_first(a, _registers(a, a_layout, steps), "k", steps * a.instruction[1])
+        k_order = _registers_first(
+            lead, _registers(lead, layout, steps), "k", steps * a.instruction[1]
+        )
     return (
         steps,
         _plan_side(a, a_layout, a_by_matrix, steps, k_order),
@@ -112,8 +131,7 @@ def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
 
 def _suits_matrix_loads(side: Side, layout: LaneLayout) -> bool:
     """A matrix load gives four neighbouring lanes a word each of one 16-byte row."""
-    in_word = log2(BANK_BYTES // side.element.size)
-    along_k = layout.element[:in_word] + layout.lane[:2]
+    along_k = layout.element[: side.bits_in_word] + layout.lane[:2]
     return (
         along_k == bits("k", 1, VECTOR_BYTES // side.element.size)
         and layout.lane[2:] == bits(side.axis, 1, 8)
@@ -152,7 +170,7 @@ def _plan_side(
     if by_matrix:
         vector = registers[: log2(widest)]
         rows = lane[2:] if side.k_major else [registers[0], *lane[:2]]
-        lane = [*rows, *vector[log2(BANK_BYTES // side.element.size) :]]
+        lane = [*rows, *vector[side.bits_in_word :]]
     else:
         vector = _leading(bits(side.inner_axis, 1, widest), registers)
     load = [bit for bit in registers if bit not in vector]

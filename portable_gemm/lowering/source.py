@@ -8,8 +8,7 @@ from math import prod
 
 from portable_gemm.description.elements import F32, ElementType
 from portable_gemm.description.instruction import Instruction, simt_instruction
-from portable_gemm.description.kernel import Kernel, compute_type
-from portable_gemm.description.lanes import log2
+from portable_gemm.description.kernel import SPLIT_K_MODES, Kernel
 from portable_gemm.description.schedule import (
     STORE_BUFFERS,
     STORE_ROWS,
@@ -19,9 +18,9 @@ from portable_gemm.description.schedule import (
 )
 from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
-from portable_gemm.lowering.fragments import BANK_BYTES, Loads, Side, plan_loads, sides
+from portable_gemm.lowering.fragments import Loads, Side, plan_loads, sides
 from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
-from portable_gemm.lowering.wrappers import instruction_wrapper, warp_wrapper
+from portable_gemm.lowering.wrappers import instruction_wrapper, sum_registers, warp_wrapper
 from portable_gemm.resources import PACKAGE, data_folder
 
 ENTRY = "portable_gemm"
@@ -50,12 +49,16 @@ def lower(kernel: Kernel, target: str | os.PathLike[str]) -> str:
 def lower_gemm(schedule: Schedule) -> Program:
     target = schedule.target
     generated = [_common_block(schedule, schedule.threads), _instruction_block(schedule)]
-    shared = [_device_text(name) for name in ("arguments", "tile_order", "epilogue")]
+    shared = [
+        _device_text(name)
+        for name in ("arguments", "tile_order", "slices", "activations", "epilogue")
+    ]
     if schedule.specialised:
         generated += _specialised_block(schedule)
         shared += [_vendor_text(target, f"specialised_{part}") for part in ("ptx", "store", "loop")]
     else:
         generated += _warp_block(schedule)
+        generated += [_device_text("simt")] * (schedule.instruction.op_class == "simt")
         shared += map(_device_text, ("copier", "fragments", "warp_store", "warp_loop"))
     source = _assemble(
         target, repr(schedule.kernel), [*generated, instruction_wrapper(schedule), *shared]
@@ -68,7 +71,7 @@ def lower_gemm(schedule: Schedule) -> Program:
 def lower_reduction(schedule: Schedule) -> Program:
     """The kernel that adds split-K's partial sums and applies this schedule's epilogue."""
     parts = [_common_block(schedule, HELPER_THREADS)]
-    parts += map(_device_text, ("arguments", "epilogue", "reduce"))
+    parts += map(_device_text, ("arguments", "activations", "epilogue", "reduce"))
     source = _assemble(schedule.target, "split-K's reduction", parts)
     return Program(source, schedule.target, HELPER_THREADS)
 
@@ -82,8 +85,7 @@ def repack_tile(element: ElementType, turns: bool) -> tuple[int, int]:
 @functools.lru_cache(maxsize=256)
 def lower_repack(target: Target, element: ElementType, turns: bool) -> Program:
     settings = [
-        f"using Element = {element};",
-        f"using Compute = {compute_type(element)};",
+        _types(Element=element, Compute=F32),
         _constants(THREADS=HELPER_THREADS),
         _constants(TURNS=turns),
         _shape_constants("TILE", repack_tile(element, turns)),
@@ -98,20 +100,22 @@ def lower_repack(target: Target, element: ElementType, turns: bool) -> Program:
 def lower_probe(target: Target, instruction: Instruction | None) -> Program:
     """A kernel that only runs the instruction. None stands for SIMT."""
     instruction = instruction or simt_instruction(target.wave_size, F32)
-    assert instruction.a and instruction.b, "only instructions that take registers can be probed"
     settings = [
-        f"using Sum = {instruction.accumulator};",
-        f"using Compute = {compute_type(instruction.accumulator)};",
-        _constants(THREADS=target.wave_size, SUMS=instruction.c.elements),
+        _types(Sum=instruction.accumulator, Compute=F32),
+        _sum_settings(instruction),
+        _constants(THREADS=target.wave_size),
     ]
+    in_units = instruction.in_units()
+    assert in_units.a and in_units.b, "only instructions that take registers can be probed"
     for name, element, layout in (
-        ("A", instruction.a_type, instruction.a),
-        ("B", instruction.b_type, instruction.b),
+        ("A", instruction.a_type, in_units.a),
+        ("B", instruction.b_type, in_units.b),
     ):
         count = _constants("static ", ELEMENTS=layout.elements)
         settings.append(f"struct {name} {{ using Input = {element}; {count} }};")
     parts = [
         "\n".join(settings),
+        *[_device_text("simt")] * (instruction.op_class == "simt"),
         warp_wrapper(instruction),
         *map(_device_text, ("arguments", "probe")),
     ]
@@ -130,6 +134,7 @@ def _assemble(target: Target, subject: str, parts: list[str]) -> str:
                 "namespace pg {",
                 _vendor_text(target, "prelude"),
                 _device_text("basics"),
+                _device_text("arithmetic"),
                 *parts,
                 "}  // namespace pg",
             ]
@@ -155,6 +160,17 @@ def _constants(prefix: str = "", **values: int) -> str:
     return f"{prefix}constexpr {kind} {listed};"
 
 
+def _types(**types: ElementType) -> str:
+    spelt = {name: f"Complex<{each.part}>" if each.part else each for name, each in types.items()}
+    return "\n".join(f"using {name} = {each};" for name, each in spelt.items())
+
+
+def _sum_settings(instruction: Instruction) -> str:
+    sums, registers = instruction.c.elements, sum_registers(instruction)
+    register = "Sum" if sums == registers else "HalfPair"
+    return f"using SumRegister = {register};\n{_constants(SUMS=sums, SUM_REGISTERS=registers)}"
+
+
 def _shape_constants(name: str, extents: tuple[int, ...] | list[int]) -> str:
     return _constants("", **{f"{name}_{axis}": e for axis, e in zip("MNK", extents, strict=False)})
 
@@ -164,14 +180,14 @@ def _common_block(schedule: Schedule, threads: int) -> str:
         [
             "// What sets this kernel apart.",
             "",
-            f"using Sum = {schedule.instruction.accumulator};",
-            f"using Compute = {compute_type(schedule.result.type)};",
-            f"using Result = {schedule.result.type};",
-            f"using Addend = {schedule.addend_type};",
-            f"using Bias = {schedule.bias_type};",
+            _types(Sum=schedule.instruction.accumulator, Total=schedule.total),
+            _types(Compute=schedule.compute, Result=schedule.result.type),
+            _types(Addend=schedule.addend_type, Bias=schedule.bias_type),
+            _constants(PLANAR=schedule.planar, RESULT_ROW_MAJOR=schedule.result.row_major),
+            _constants(RESULT_INTERLEAVE=schedule.result.interleave),
             f"#define PG_ACTIVATION {schedule.kernel.activation or 'no_activation'}",
             _constants(THREADS=threads, WAVE=schedule.target.wave_size),
-            _shape_constants("TILE", list(schedule.kernel.threadblock)),
+            _shape_constants("TILE", schedule.tile),
         ]
     )
 
@@ -188,15 +204,17 @@ def _instruction_block(schedule: Schedule) -> str:
     ]
     return "\n".join(
         [
-            _shape_constants("WARP", list(kernel.warp)),
+            _shape_constants("WARP", schedule.warp),
             _shape_constants("WARPS", schedule.warps),
             _shape_constants("CLUSTER", list(kernel.cluster)),
-            _shape_constants("INSTRUCTION", schedule.instruction.shape),
+            _shape_constants("INSTRUCTION", schedule.instruction.in_units().shape),
             _constants(STAGES=kernel.stages, STAGE_BYTES=schedule.stage_bytes),
-            _constants(RESULT_ROW_MAJOR=schedule.result.row_major),
+            _constants(IS_ARRAY=kernel.kind == "array"),
+            f"enum SplitK {{ {', '.join(SPLIT_K_MODES).upper()} }};",
+            f"constexpr SplitK SPLIT_K = {(kernel.split_k_mode or SPLIT_K_MODES[0]).upper()};",
             "",
             f"// Where a lane's sums lie in one instruction's tile: {layout}",
-            _constants(SUMS=layout.elements),
+            _sum_settings(schedule.instruction),
             *sum_functions,
         ]
     )
@@ -235,7 +253,7 @@ def _operand_struct(schedule: Schedule, side: Side, members: list[str]) -> str:
     is_a = side.axis == "m"
     offset = 0 if is_a else schedule.stage_bytes - prod(side.tile) * side.element.size
     tile_members = [
-        f"using Element = {side.element};",
+        _types(Stored=side.stored, Element=side.element),
         _constants("static ", K_MAJOR=side.k_major),
         _constants("static ", OUTER=side.outer, INNER=side.inner, OFFSET=offset),
     ]
@@ -248,17 +266,20 @@ def _copy_members(schedule: Schedule, side: Side) -> list[str]:
     is_async = (
         "async_copy" in schedule.target.features
         and schedule.kernel.stages > 1  # It writes a stage at once, so another must be in use.
+        and side.stored is side.element
         and alignment * side.element.size >= 4  # The narrowest asynchronous copy.
     )
     return [
         _constants("static ", ALIGNMENT=alignment, PANEL_BYTES=side.panel_bytes),
-        _constants("static ", ASYNC=is_async),
+        _constants("static ", INTERLEAVE=side.interleave),
+        _constants("static ", ASYNC=is_async, CONJUGATE=side.conjugate),
     ]
 
 
 def _load_members(side: Side, loads: Loads) -> list[str]:
-    in_word = log2(BANK_BYTES // side.element.size)
+    in_word = side.bits_in_word
     words_stay_whole = loads.loaded_at[:in_word] == tuple(range(in_word)) and not side.converts
+    words_stay_whole &= loads.layout.elements >= 1 << in_word
     tiles = side.warp[0] // side.instruction[0]
     groups = [f"load / {1 << len(loads.load)} * {loads.group}"] * (loads.group < side.warp[0])
     functions = [
@@ -272,8 +293,7 @@ def _load_members(side: Side, loads: Loads) -> list[str]:
     ]
     return [
         f"// The instruction takes it as: {loads.layout}",
-        f"using Rounded = {side.rounded};",
-        f"using Input = {side.input};",
+        _types(Rounded=side.rounded, Input=side.input),
         _constants("static ", TILES=tiles, ELEMENTS=loads.layout.elements, VECTOR=loads.vector),
         _constants("static ", BY_MATRIX=loads.by_matrix, WHOLE_WORDS=words_stay_whole),
         *(f"static {index_function(name, [given], terms)}" for name, given, terms in functions),

@@ -3,11 +3,12 @@
 import textwrap
 from collections.abc import Iterable
 
+from portable_gemm.description.elements import F16, F32, F64, ElementType
 from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.schedule import Schedule
 
 _WARP_SIGNATURE = """\
-PG_DEVICE void multiply(Sum (&d)[SUMS], const Pack<A::Input, A::ELEMENTS>& a,
+PG_DEVICE void multiply(SumRegister* d, const Pack<A::Input, A::ELEMENTS>& a,
                         const Pack<B::Input, B::ELEMENTS>& b) {"""
 
 
@@ -19,7 +20,7 @@ def instruction_wrapper(schedule: Schedule) -> str:
 
 def warp_wrapper(instruction: Instruction) -> str:
     if instruction.op_class == "simt":
-        body = "  d[0] = multiply_add(a.get(0), b.get(0), d[0]);"
+        body = "  lane_product(d[0], a, b);"
     elif instruction.builtins:
         body = _builtin_ladder(instruction)
     else:
@@ -49,12 +50,11 @@ def _builtin_ladder(instruction: Instruction) -> str:
 
 def _warp_ptx(instruction: Instruction) -> str:
     assert instruction.a and instruction.b
-    sums = instruction.c.elements
-    a_words = instruction.a.elements * instruction.a_type.bits // 32
-    b_words = instruction.b.elements * instruction.b_type.bits // 32
-    d, a, b = _registers(0, sums), _registers(sums, a_words), _registers(sums + a_words, b_words)
-    inputs = [f'"r"(a.words[{i}])' for i in range(a_words)]
-    inputs += [f'"r"(b.words[{i}])' for i in range(b_words)]
+    sums = sum_registers(instruction)
+    a_inputs = _inputs("a", instruction.a.elements, instruction.a_type)
+    b_inputs = _inputs("b", instruction.b.elements, instruction.b_type)
+    d, a = _registers(0, sums), _registers(sums, len(a_inputs))
+    b, inputs = _registers(sums + len(a_inputs), len(b_inputs)), a_inputs + b_inputs
     return f"""\
 #ifdef PG_EMULATOR
   PG_EMULATE("{instruction.name}", d, a.words, b.words);
@@ -66,6 +66,17 @@ def _warp_ptx(instruction: Instruction) -> str:
 #endif"""
 
 
+def sum_registers(instruction: Instruction) -> int:
+    """f16 sums lie two to a register."""
+    return max(1, instruction.c.elements // (2 if instruction.accumulator is F16 else 1))
+
+
+def _inputs(name: str, elements: int, element: ElementType) -> list[str]:
+    if element is F64:
+        return [f'"d"({name}.get({i}))' for i in range(elements)]
+    return [f'"r"({name}.words[{i}])' for i in range(elements * element.bits // 32)]
+
+
 def _warpgroup_wrapper(schedule: Schedule) -> str:
     sums = (
         schedule.kernel.warp[1] // schedule.instruction.shape[1] * schedule.instruction.c.elements
@@ -73,7 +84,7 @@ def _warpgroup_wrapper(schedule: Schedule) -> str:
     transposes = f"{int(not schedule.a.row_major)}, {int(schedule.b.row_major)}"
     registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(_registers(0, sums), 88))
     return f"""\
-PG_DEVICE void multiply(Sum (&d)[{sums}], u64 a, u64 b, bool accumulate) {{
+PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
 #ifdef PG_EMULATOR
   PG_EMULATE_WARPGROUP("{schedule.instruction_name}", d, a, b, accumulate, {transposes});
 #else
@@ -93,8 +104,8 @@ def _registers(first: int, count: int) -> str:
 
 
 def _sum_operands(instruction: Instruction, count: int) -> list[str]:
-    constraint = "f" if instruction.accumulator.is_float else "r"
-    return [f'"+{constraint}"(d[{i}])' for i in range(count)]
+    forms = {F16: '"+r"(d[{}].bits)', F32: '"+f"(d[{}])', F64: '"+d"(d[{}])'}
+    return [forms.get(instruction.accumulator, '"+r"(d[{}])').format(i) for i in range(count)]
 
 
 def _wrapped(operands: Iterable[str]) -> str:

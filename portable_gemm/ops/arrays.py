@@ -24,9 +24,23 @@ class View(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     misalignment: int = 0  # The address modulo 16.
+    # How many neighbours lie together, down a column and along a row, if the layout is interleaved.
+    # That axis's stride is then the distance between its groups, divided by their size.
+    groups: tuple[int, int] = (1, 1)
+
+    def stored(self) -> "View":
+        """The same memory with no interleaving, which takes one more axis."""
+        group = max(self.groups)
+        if group == 1:
+            return self
+        shape, strides, axis = list(self.shape), list(self.strides), self.groups.index(group) - 2
+        shape[axis], strides[axis] = -(-shape[axis] // group), strides[axis] * group
+        return View(self.type, (*shape, group), (*strides, self.type.size), self.misalignment)
 
     def span(self) -> tuple[int, int]:
         """The lowest offset that it touches, and the one past the highest."""
+        if self.groups != (1, 1):
+            return self.stored().span()
         if 0 in self.shape:
             return 0, 0
         reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
@@ -42,6 +56,7 @@ def dense_view(element: ElementType, shape: tuple[int, ...], column_major: bool 
 
 def bytes_at(pointer: int, view: View) -> np.ndarray[Any, Any]:
     """A NumPy array of opaque elements over memory that something else keeps alive."""
+    view = view.stored()
 
     class Memory:
         __array_interface__ = {  # noqa: RUF012
@@ -74,6 +89,10 @@ class Kind(ABC):
     @abstractmethod
     def converted(self, array: Any, element: ElementType) -> Any: ...
 
+    def library(self, array: Any) -> "Kind":
+        """The kind that holds the array's memory."""
+        return self
+
     def is_plain(self, array: Any) -> bool:
         """Whether its memory holds its values as a kernel would read them."""
         return True
@@ -92,6 +111,12 @@ class Kind(ABC):
 
     def stream(self, device: int) -> int:
         return 0
+
+
+class Wrapper:
+    """An array of this package's own, which brings its kind with it."""
+
+    kind: Kind
 
 
 def _element_type(name: str, dtype: object) -> ElementType:
@@ -289,6 +314,8 @@ def kind_of(array: Any) -> Kind | None:
 @functools.lru_cache(maxsize=256)
 def kind_of_type(array_type: type) -> Kind | None:
     """A library that is not imported cannot have made the array, so none is imported here."""
+    if issubclass(array_type, Wrapper):
+        return array_type.kind
     if issubclass(array_type, np.ndarray):
         masked = sys.modules.get("numpy.ma")
         if masked and issubclass(array_type, masked.MaskedArray):

@@ -25,10 +25,14 @@ def recorded(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> Any
     tensors = [x for x in values[:OUT] if x is not None]
     if values[OUT] is not None:
         raise ArgumentError("out= cannot record gradients; leave it out, or use torch.no_grad()")
-    if not all(isinstance(x, torch.Tensor) and x.is_floating_point() for x in tensors):
+    if not all(
+        isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in tensors
+    ):
         raise ArgumentError("to record gradients, every array must be a floating-point tensor")
     if any(torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in tensors):
         raise ArgumentError("gemm does not record forward-mode gradients")
+    if keywords.kernel and any(keywords.kernel.conjugate):
+        raise ArgumentError("a kernel that conjugates cannot record gradients; use Tensor.conj()")
     return _Gemm.apply(*values[:OUT], *values[OUT + 1 :], choice, keywords)
 
 
@@ -47,6 +51,7 @@ class _Gemm(torch.autograd.Function):
         a, b, c, bias = ctx.saved_tensors
         alpha, beta, choice, options = ctx.settings
         precision = options.precision
+        alpha, beta = (x.conj() if hasattr(x, "conj") else x.conjugate() for x in (alpha, beta))
 
         def product(x: Any, y: Any) -> Any:
             return dispatch(
@@ -67,8 +72,8 @@ class _Gemm(torch.autograd.Function):
             rows, full = a.unsqueeze(0), full.unsqueeze(-2)
         narrow = full.to(a.dtype)
         makers: tuple[Any, ...] = (
-            lambda: product(narrow, columns.mT).sum_to_size(rows.shape).view_as(a),
-            lambda: product(rows.mT, narrow).sum_to_size(columns.shape).view_as(b),
+            lambda: product(narrow, columns.mH).sum_to_size(rows.shape).view_as(a),
+            lambda: product(rows.mH, narrow).sum_to_size(columns.shape).view_as(b),
             lambda: (gradient.sum_to_size(c.shape) * beta).view_as(c).to(c.dtype),
             lambda: full.sum_to_size(full.shape[-1]).view_as(bias).to(bias.dtype),
         )

@@ -124,5 +124,5 @@ def _forms(plain: tuple[Any, ...]) -> list[str]:
     for name, array in zip(NAMES[:OUT], plain, strict=False):
         kind = kind_of(array)
         view = kind and kind.view(name, array)
-        forms.append(f"{view.type} of shape {view.shape}" if view else "absent")
+        forms.append(f"{view.type} of shape {tuple(array.shape)}" if view else "absent")
     return forms

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from portable_gemm.description import typing_rules
 from portable_gemm.description.elements import ElementType, parse_type
 from portable_gemm.description.kernel import (
     Kernel,
-    accumulator_type,
+    compute_type,
     operands,
     parse_activation,
     parse_precision,
 )
 from portable_gemm.description.values import parse_count
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.lowering.arguments import Scalar
 from portable_gemm.ops.problem import Problem
 
 
@@ -26,6 +28,8 @@ class Options:
     precision: str | None = None
     split_k: int | None = None
     kernel: Kernel | None = None
+    kind: str = "plain"
+    conjugate: tuple[bool, bool] = (False, False)
 
 
 def parse_options(
@@ -57,7 +61,18 @@ def result_type(options: Options, operand: ElementType, out: ElementType | None)
     if out and options.result and out is not options.result:
         source = "the kernel's result" if options.kernel else "out_dtype"
         raise ArgumentTypeError(f"out is {out}, but {source} is {options.result}")
-    return out or options.result or (operand if operand.is_float else accumulator_type(operand))
+    return out or options.result or typing_rules.default_result(operand)
+
+
+def epilogue_type(
+    options: Options, operand: ElementType, out: ElementType | None, planar: bool = False
+) -> ElementType:
+    result = result_type(options, operand, out)
+    if options.kernel:
+        return compute_type(options.kernel)
+    return typing_rules.compute_type(
+        typing_rules.default_accumulator(operand, result), result, planar
+    )
 
 
 def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
@@ -67,8 +82,11 @@ def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
         if matrix.type is not wanted.type.stored:
             raise ArgumentTypeError(f"{name} is {matrix.type}, but the kernel is for {wanted}")
         lying = matrix.lying(wanted.row_major)
-        if lying.rows > 1 and lying.transposed().has_dense_rows and not lying.has_dense_rows:
-            found = wanted.transposed()
+        found = matrix.operand(wanted.row_major)
+        is_turned = (
+            lying.rows > 1 and lying.transposed().has_dense_rows and not lying.has_dense_rows
+        )
+        if is_turned or (found[1:] != wanted[1:] and max(found.interleave, wanted.interleave) > 1):
             raise ArgumentError(f"{name} is {found}, but the kernel is for {wanted}")
     for name, added, own in (
         ("c", problem.c, kernel.addend_type),
@@ -88,20 +106,27 @@ def with_epilogue_types(kernel: Kernel, problem: Problem) -> Kernel:
     return replace(kernel, **types)  # type: ignore[arg-type]
 
 
-def parse_scalar(name: str, value: Any, compute: ElementType) -> float | int:
+def scalar_argument(name: str, address: int, value: Any, compute: ElementType) -> Scalar:
+    return Scalar(address) if address else Scalar(0, parse_scalar(name, value, compute))
+
+
+def parse_scalar(name: str, value: Any, compute: ElementType) -> Any:
     """alpha or beta as a number that the epilogue's type can hold."""
     if isinstance(value, np.generic):
         value = value.item()
+    if compute.part and isinstance(value, complex):
+        return complex(
+            *(parse_scalar(name, part, compute.part) for part in (value.real, value.imag))
+        )
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name} must be a real number or a device scalar; got {value!r}")
     number: Any = value
     if compute.is_float:
-        largest = float(np.finfo(compute.dtype).max)
-        if largest < abs(number) < float("inf"):
+        if float(np.finfo(compute.real.dtype).max) < abs(number) < float("inf"):
             raise ArgumentError(f"{name} is {number}, which is too large for {compute}")
         return float(number)
-    limits = np.iinfo(compute.dtype)
-    if not limits.min <= number <= limits.max or number != int(number):
+    least, most = compute.limits
+    if not least <= number <= most or number != int(number):
         raise ArgumentError(
             f"an integer result needs a whole {name} that {compute} can hold; got {number}. "
             "For fractions, ask for a float result with out_dtype."

@@ -1,15 +1,16 @@
 """Turns a problem and a kernel into launches: repacking, the product, and split-K's reduction."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from portable_gemm.description.elements import ElementType, Operand
-from portable_gemm.description.kernel import Kernel, compute_type, operands, transposed
+from portable_gemm.description.elements import F32, ElementType, Operand
+from portable_gemm.description.kernel import Kernel, operands, transposed
 from portable_gemm.description.schedule import LINE_BYTES, STORE_ROWS, VECTOR_BYTES, Schedule, fit
-from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
-from portable_gemm.lowering.arguments import Extents
+from portable_gemm.lowering.arguments import ARGUMENT_BYTES, Extents, Scalar
 from portable_gemm.lowering.source import (
     HELPER_THREADS,
     Program,
@@ -18,49 +19,74 @@ from portable_gemm.lowering.source import (
     lower_repack,
     repack_tile,
 )
-from portable_gemm.ops.launch import Launch, Scalar
-from portable_gemm.ops.problem import MAX_MAPPED_EXTENT, Matrix, Problem, Slot
+from portable_gemm.ops.launch import Area, ArrayLaunch, Clear, Launch, Step
+from portable_gemm.ops.problem import MAX_MAPPED_EXTENT, SCRATCH, Matrix, Plane, Problem
+from portable_gemm.runtime.selection import Location
 
 NARROW_BYTES = 4  # The one access width between an element and a whole vector that gets a kernel.
+COUNTER_BYTES = 4
 
 
-def plan_launches(
-    problem: Problem, kernel: Kernel, slices: int, target: Target, processors: int
-) -> tuple[list[Launch], int]:
-    """The launches, in stream order, and the bytes of scratch memory that they need."""
-    fit(kernel, target)  # A kernel that the target cannot run is refused even with nothing to do.
+class Steps(NamedTuple):
+    steps: list[Step]  # In stream order.
+    scratch_bytes: int
+
+
+def plan_product(problem: Problem, kernel: Kernel, slices: int | None, location: Location) -> Steps:
+    fit(kernel, location.target)  # A kernel that cannot run is refused even with nothing to do.
+    problem = problem.simplified()
     if kernel.swap_operands:
         problem, kernel = problem.transposed(), transposed(kernel)
-    planner = _Planner(target, processors)
+    planner = _Planner(location)
     for piece in [] if problem.is_empty else problem.pieces():
         planner.scratch_used = 0  # The pieces run one after the other.
-        planner.add_gemm(piece, kernel, slices)
-    return planner.launches, planner.scratch_bytes
+        planner.add_gemm(piece, kernel, slices or 1)
+    return Steps(planner.steps, planner.scratch_bytes)
 
 
-def with_alignment(kernel: Kernel, problem: Problem) -> Kernel:
-    """The kernel with its alignment lowered to what the problem's addresses and sizes allow."""
+def plan_array(
+    problems: Sequence[Problem],
+    kernel: Kernel,
+    slices: int | None,
+    location: Location,
+    listed: tuple[int | None, ...] = (),
+) -> Steps:
+    """`listed` is as for ArrayLaunch."""
+    fit(kernel, location.target)
+    if kernel.swap_operands:
+        problems, kernel = [problem.transposed() for problem in problems], transposed(kernel)
+        listed = listed and (listed[1], listed[0], *listed[2:])
+    pieces = [piece for problem in problems for piece in problem.simplified().pieces()]
+    planner = _Planner(location)
+    if not all(piece.is_empty for piece in pieces):
+        planner.add_array(pieces, kernel, slices or 1, listed)
+    return Steps(planner.steps, planner.scratch_bytes)
+
+
+def with_alignment(kernel: Kernel, problems: Sequence[Problem]) -> Kernel:
+    """The kernel with its alignment lowered to what the problems' addresses and sizes allow."""
     widest = [VECTOR_BYTES // operand.type.size for operand in operands(kernel)]
-    possible = []
-    for matrix, operand in zip((problem.a, problem.b, problem.d), operands(kernel), strict=True):
-        lying = matrix.lying(operand.row_major)
-        if kernel.pipeline == "specialised":  # Operands that do not suit it are repacked.
-            # The copy engine stores whole vectors: it would write past the end of a ragged row.
-            whole = lying.suits_tensor_map and lying.run_length * lying.type.size == VECTOR_BYTES
-            width = VECTOR_BYTES if matrix is not problem.d or whole else 1
-        else:
-            width = lying.run_length * matrix.type.size
-            width = width if width == VECTOR_BYTES else NARROW_BYTES if width >= NARROW_BYTES else 1
-        possible.append(max(1, width // matrix.type.size))
-    alignment = list(map(min, possible, kernel.alignment or widest))
+    alignment = list(map(min, kernel.alignment or widest, widest))
+    for problem in problems:
+        for i, matrix in enumerate((problem.a, problem.b, problem.d)):
+            lying = matrix.lying(operands(kernel)[i].row_major)
+            width = lying.run_length * lying.type.size
+            if kernel.pipeline == "specialised":
+                # Operands that do not suit the copy engine are repacked. It stores whole vectors,
+                # so it would write past the end of a ragged row of the result.
+                is_whole = lying.suits_tensor_map and width == VECTOR_BYTES
+                width = VECTOR_BYTES if matrix is not problem.d or is_whole else 1
+            elif width < VECTOR_BYTES:
+                width = NARROW_BYTES if width >= NARROW_BYTES else 1
+            alignment[i] = min(alignment[i], max(1, width // matrix.type.size))
     return kernel if alignment == widest else replace(kernel, alignment=alignment)
 
 
 class _Planner:
-    def __init__(self, target: Target, processors: int) -> None:
-        self.target = target
-        self.processors = processors
-        self.launches: list[Launch] = []
+    def __init__(self, location: Location) -> None:
+        self.target = location.target
+        self.processors = location.runtime.device.processors
+        self.steps: list[Step] = []
         self.scratch_used = 0
         self.scratch_bytes = 0
 
@@ -70,60 +96,110 @@ class _Planner:
             return
         if kernel.pipeline == "specialised":
             problem = self._with_mappable_operands(problem, kernel)
-        tile_k = kernel.threadblock[2]
-        slice_k = ceil_div(ceil_div(problem.k, tile_k), slices) * tile_k
-        slices = ceil_div(problem.k, slice_k)
+        schedule = fit(with_alignment(kernel, [problem]), self.target)
+        launch = self._product(problem, schedule, slices)
+        slices, work = launch.extents.slices, launch.extents.end_work
         if slices == 1:
-            self._add_product(problem, kernel, slice_k)
-            return
-        sums = Operand(fit(kernel, self.target).instruction.accumulator, row_major=True)
+            self._add_product(launch, schedule, 0, work)
+        elif kernel.split_k_mode == "serial":
+            launch = replace(launch, partials=self._partials(launch, schedule, copies=1))
+            for first in range(0, work, work // slices):
+                self._add_product(launch, schedule, first, first + work // slices)
+        elif kernel.split_k_mode == "parallel_serial":
+            (launch,) = self._with_counters([launch], schedule)
+            self._add_product(launch, schedule, 0, work)
+        else:
+            self._add_in_two_halves(problem, kernel, slices)
+
+    def add_array(
+        self, problems: list[Problem], kernel: Kernel, slices: int, listed: tuple[int | None, ...]
+    ) -> None:
+        kernel = replace(kernel, split_k_mode="parallel_serial") if slices > 1 else kernel
+        schedule = fit(with_alignment(kernel, problems), self.target)
+        entries, work = [], 0
+        for entry in self._with_counters(
+            [self._product(p, schedule, slices) for p in problems], schedule
+        ):
+            entries.append(replace(entry, extents=entry.extents._replace(first_work=work)))
+            work += entry.extents.end_work
+        table = self._area(len(entries) * ARGUMENT_BYTES)
+        whole = Extents(outer_batches=len(entries))
+        self._add_in_grids(ArrayLaunch(tuple(entries), table, whole, listed), 0, work)
+
+    def _product(self, problem: Problem, schedule: Schedule, slices: int) -> Launch:
+        """Slices are whole tiles of k, so there may be fewer than were asked for."""
+        (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = schedule.tile, schedule.kernel.cluster
+        slice_k = max(1, ceil_div(ceil_div(problem.k, tile_k), slices)) * tile_k
+        tile = tile_m * cluster_m, tile_n * cluster_n
+        extents = _extents(problem, tile, max(1, ceil_div(problem.k, slice_k)), slice_k)
+        return Launch(
+            lower_gemm(schedule), problem, extents, schedule.compute, None, schedule.instruction
+        )
+
+    def _partials(self, launch: Launch, schedule: Schedule, copies: int) -> Area:
+        return self._area(copies * _tiles(launch, schedule) * schedule.partial_bytes)
+
+    def _with_counters(self, launches: list[Launch], schedule: Schedule) -> list[Launch]:
+        """Gives the split ones room for each slice's sums, and counters that start at zero."""
+        split = [i for i, launch in enumerate(launches) if launch.extents.slices > 1]
+        sizes = [_tiles(launches[i], schedule) * schedule.teams * COUNTER_BYTES for i in split]
+        offset, total = counters = self._area(sum(sizes))
+        if total:
+            self.steps.append(Clear(counters))
+        for i, size in zip(split, sizes, strict=True):
+            partials = self._partials(launches[i], schedule, launches[i].extents.slices)
+            launches[i] = replace(launches[i], partials=partials, arrivals=Area(offset, size))
+            offset += size
+        return launches
+
+    def _add_in_two_halves(self, problem: Problem, kernel: Kernel, slices: int) -> None:
+        """Parallel split-K: each slice's bare sums go to scratch, and a second kernel adds them."""
+        sums = fit(kernel, self.target).instruction.accumulator
         outer, inner = problem.batch
-        partial = self._scratch(sums.type, problem.m, problem.n, (slices * outer, inner))
+        shape = problem.m, problem.n, (slices * outer, inner)
+        partial = self._scratch(sums, *shape)
+        if kernel.kind == "planar":
+            partial = partial._replace(
+                imaginary=Plane(SCRATCH, self._scratch(sums, *shape).offset - partial.offset)
+            )
         a, b, _ = kernel.alignment or (VECTOR_BYTES,) * 3
         bare = replace(
             kernel,
-            c=str(sums),
+            c=str(Operand(sums, row_major=True)),
+            accumulator=sums.name,
             activation=None,
             addend_type=None,
             bias_type=None,
             alignment=(a, b, VECTOR_BYTES),
         )
         first_half = replace(problem, c=None, bias=None, d=partial)
-        self._add_product(first_half, bare, slice_k, alpha=Scalar(value=1))
+        schedule = fit(with_alignment(bare, [first_half]), self.target)
+        launch = replace(self._product(first_half, schedule, slices), alpha=Scalar(value=1))
+        self._add_product(launch, schedule, 0, launch.extents.end_work)
         self._add_reduction(replace(problem, a=partial), kernel, slices)
 
-    def _add_product(
-        self, problem: Problem, kernel: Kernel, slice_k: int, alpha: Scalar | None = None
-    ) -> None:
-        schedule = fit(with_alignment(kernel, problem), self.target)
-        (tile_m, tile_n, _), (cluster_m, cluster_n) = kernel.threadblock, kernel.cluster
-        tile = tile_m * cluster_m, tile_n * cluster_n
-        extents = _extents(problem, tile, ceil_div(problem.k, slice_k), slice_k)
-        compute = compute_type(schedule.result.type)
-        launch = Launch(
-            lower_gemm(schedule), problem, extents, compute, alpha, schedule.instruction
-        )
+    def _add_product(self, launch: Launch, schedule: Schedule, first: int, end: int) -> None:
         if not schedule.specialised:
-            self._add_in_grids(launch)
+            self._add_in_grids(launch, first, end)
             return
-        cluster = cluster_m * cluster_n
-        resident = max(1, self.processors // cluster)
-        self.launches.append(
+        cluster = math.prod(schedule.kernel.cluster)
+        blocks = min(end - first, max(1, self.processors // cluster)) * cluster
+        self.steps.append(
             replace(
                 launch,
-                extents=extents._replace(blocks=min(extents.end_work, resident) * cluster),
+                extents=launch.extents._replace(first_work=first, end_work=end, blocks=blocks),
                 box_rows=_box_rows(schedule),
-                row_major=tuple(operand.row_major for operand in operands(kernel)),
+                row_major=tuple(operand.row_major for operand in operands(schedule.kernel)),
             )
         )
 
     def _add_reduction(self, problem: Problem, kernel: Kernel, slices: int) -> None:
-        elements = problem.batches * problem.m * problem.n
-        extents = _extents(problem, (1, 1))._replace(
-            slices=slices, end_work=ceil_div(elements, HELPER_THREADS)
+        schedule = fit(kernel, self.target)
+        extents = _extents(problem, (1, 1))._replace(slices=slices)
+        launch = Launch(lower_reduction(schedule), problem, extents, schedule.compute)
+        self._add_in_grids(
+            launch, 0, ceil_div(problem.batches * problem.m * problem.n, HELPER_THREADS)
         )
-        program = lower_reduction(fit(kernel, self.target))
-        self._add_in_grids(Launch(program, problem, extents, compute_type(problem.d.type)))
 
     def _with_mappable_operands(self, problem: Problem, kernel: Kernel) -> Problem:
         if not problem.fits_tensor_maps:
@@ -151,7 +227,7 @@ class _Planner:
         padded = copy._replace(columns=_round_up(source.columns, VECTOR_BYTES // source.type.size))
         copying = Problem(stored, source, source, None, None, padded)
         extents = _extents(copying, repack_tile(source.type, turns))
-        self._add_in_grids(Launch(program, copying, extents, compute_type(source.type), Scalar()))
+        self._add_in_grids(Launch(program, copying, extents, F32, Scalar()), 0, extents.end_work)
         return copy
 
     def _scratch(
@@ -162,18 +238,26 @@ class _Planner:
         pitch = _round_up(row_bytes, LINE_BYTES if row_bytes > 4 * LINE_BYTES else VECTOR_BYTES)
         outer, inner = batch
         strides = (inner * rows * pitch * (outer > 1), rows * pitch * (inner > 1))
-        offset = _round_up(self.scratch_used, LINE_BYTES)
-        self.scratch_used = offset + math.prod(batch) * rows * pitch
-        self.scratch_bytes = max(self.scratch_bytes, self.scratch_used)
-        return Matrix(element, Slot.SCRATCH, rows, columns, pitch, element.size, strides, offset)
+        offset, _ = self._area(math.prod(batch) * rows * pitch)
+        return Matrix(element, SCRATCH, rows, columns, pitch, element.size, strides, offset)
 
-    def _add_in_grids(self, launch: Launch) -> None:
+    def _area(self, size: int) -> Area:
+        area = Area(_round_up(self.scratch_used, LINE_BYTES), size)
+        self.scratch_used = sum(area)
+        self.scratch_bytes = max(self.scratch_bytes, self.scratch_used)
+        return area
+
+    def _add_in_grids(self, launch: Launch | ArrayLaunch, first: int, end: int) -> None:
         """One block for each piece of work, in as many launches as the grid's limit calls for."""
-        total, limit = launch.extents.end_work, self.target.max_blocks
-        for first in range(0, total, limit):
-            end = min(first + limit, total)
-            share = launch.extents._replace(first_work=first, end_work=end, blocks=end - first)
-            self.launches.append(replace(launch, extents=share))
+        for start in range(first, end, self.target.max_blocks):
+            stop = min(start + self.target.max_blocks, end)
+            share = launch.extents._replace(first_work=start, end_work=stop, blocks=stop - start)
+            self.steps.append(replace(launch, extents=share))
+
+
+def _tiles(launch: Launch, schedule: Schedule) -> int:
+    """How many blocks' tiles one slice has."""
+    return launch.extents.end_work // launch.extents.slices * math.prod(schedule.kernel.cluster)
 
 
 def _extents(problem: Problem, tile: tuple[int, int], slices: int = 1, slice_k: int = 0) -> Extents:

@@ -9,12 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from portable_gemm.description.elements import F16, F32, ElementType
 from portable_gemm.description.instruction import Instruction
-from portable_gemm.description.kernel import compute_type
 from portable_gemm.description.lanes import LaneLayout
 from portable_gemm.description.target import simt_target
 from portable_gemm.errors import BackendError
-from portable_gemm.lowering.arguments import Extents, Strides, call_format, pack_fixed
+from portable_gemm.lowering.arguments import (
+    Addresses,
+    Extents,
+    Scalar,
+    Strides,
+    pack_call,
+    pack_fixed,
+)
 from portable_gemm.lowering.source import lower_probe
 from portable_gemm.runtime.cache import cached
 from portable_gemm.runtime.interface import Region
@@ -69,9 +76,8 @@ def computes_exactly(location: Location, instruction: Instruction) -> bool:
     assert instruction.a and instruction.b
     m, n, k = instruction.shape
     random = np.random.default_rng(0)
-    # Negative values and ones past 127 tell signed from unsigned.
     a, b, start = (
-        random.integers(*((0, 256) if element.dtype.kind == "u" else (-100, 100)), shape)
+        random.integers(*_trial_range(element, instruction), shape, endpoint=True)
         for element, shape in (
             (instruction.a_type, (m, k)),
             (instruction.b_type, (k, n)),
@@ -84,7 +90,22 @@ def computes_exactly(location: Location, instruction: Instruction) -> bool:
         _held(start, instruction.c, "mn"),
     )
     (sums,) = execute(location, instruction, *(each[np.newaxis] for each in held))
-    return np.array_equal(sums, _held(a @ b + start, instruction.c, "mn"))
+    product = a @ (1 - b) + (1 - a) @ b if instruction.a_type.bits == 1 else a @ b
+    return np.array_equal(sums, _held(product + start, instruction.c, "mn"))
+
+
+def _trial_range(element: ElementType, instruction: Instruction) -> tuple[int, int]:
+    """A narrow integer's whole range tells signed from unsigned. Floats must stay exact."""
+    if element.bits <= 8:
+        return element.limits
+    return (-7, 7) if instruction.accumulator is F16 else (-100, 100)
+
+
+def _as_stored(values: Array, element: ElementType) -> Array:
+    if element.per_unit == 1:
+        return np.ascontiguousarray(values, element.dtype)
+    grouped = values.astype(np.int64).reshape(len(values), -1, element.per_unit) % 2**element.bits
+    return np.asarray(grouped @ 2 ** (element.bits * np.arange(element.per_unit)), np.uint8)
 
 
 def _held(matrix: Array, layout: LaneLayout, axes: str) -> Array:
@@ -102,16 +123,15 @@ def execute(location: Location, instruction: Instruction, a: Array, b: Array, su
     """Runs the instruction once for each row of these arrays, which list what the lanes hold."""
     runtime, stream = location.runtime, location.runtime.current_stream()
     types = instruction.a_type, instruction.b_type, instruction.accumulator
-    arrays = [np.ascontiguousarray(x, t.dtype) for x, t in zip((a, b, sums), types, strict=True)]
+    arrays = [_as_stored(x, t) for x, t in zip((a, b, sums), types, strict=True)]
     buffers = [runtime.allocate(array.nbytes) for array in arrays]
     regions = []
     for (pointer, _), array in zip(buffers, arrays, strict=True):
         runtime.upload(pointer, array, stream)
         regions.append(Region(pointer, pointer + array.nbytes, writable=True))
-    compute = compute_type(instruction.accumulator)
     a_at, b_at, d_at = (buffer.pointer for buffer in buffers)
-    arguments = call_format(compute).pack(a_at, b_at, 0, 0, d_at, 0, 0, 0, 0)
-    arguments += pack_fixed(compute, [Strides()] * 5, Extents(*[0] * len(Extents._fields)))
+    arguments = pack_call(F32, Addresses((a_at, b_at, 0, 0, d_at)), Scalar(), Scalar())
+    arguments += pack_fixed([Strides()] * 5, Extents())
     function = runtime.function(lower_probe(location.target, instruction))
     runtime.bind(function, len(a), arguments, regions)(stream)
     result = np.empty_like(arrays[2])

@@ -4,26 +4,24 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import NamedTuple
 
 from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import power_of_two_factor
+from portable_gemm.ops.arrays import View
 
 MAX_MAPPED_EXTENT = 2**31 - 1024  # A tile's coordinates, past the edge too, must fit in an s32.
 MAX_MAPPED_STRIDE = 2**40 - 1
+SCRATCH = -1  # The slot of the scratch memory. The others are the places of a call's arrays.
 
 
-class Slot(IntEnum):
-    """The addresses that a call supplies."""
+class Plane(NamedTuple):
+    """Where a planar matrix's imaginary plane is. It has the real plane's strides."""
 
-    A = 0
-    B = 1
-    C = 2
-    BIAS = 3
-    D = 4
-    SCRATCH = 5
+    slot: int
+    offset: int = 0  # Beyond the matrix's own.
+    misalignment: int = 0
 
 
 class Matrix(NamedTuple):
@@ -41,6 +39,8 @@ class Matrix(NamedTuple):
     batch_strides: tuple[int, ...] = ()
     offset: int = 0
     misalignment: int = 0  # The slot's address modulo 16.
+    groups: tuple[int, int] = (1, 1)  # As for a View.
+    imaginary: "Plane | None" = None
 
     def transposed(self) -> "Matrix":
         return self._replace(
@@ -48,6 +48,7 @@ class Matrix(NamedTuple):
             columns=self.rows,
             row_stride=self.column_stride,
             column_stride=self.row_stride,
+            groups=self.groups[::-1],
         )
 
     def lying(self, row_major: bool) -> "Matrix":
@@ -56,10 +57,14 @@ class Matrix(NamedTuple):
 
     @property
     def has_dense_rows(self) -> bool:
+        if self.groups != (1, 1):
+            return self.groups[1] > 1
         return self.columns <= 1 or self.column_stride == self.type.size
 
     def operand(self, row_major_if_either: bool) -> Operand:
         """Its type, and the layout that is nearest to its strides."""
+        if self.groups != (1, 1):
+            return Operand(self.type, self.has_dense_rows, max(self.groups))
         steps = [abs(stride) or math.inf for stride in (self.column_stride, self.row_stride)]
         either = steps[0] == steps[1] or (
             1 in (self.rows, self.columns) and min(steps) != self.type.size
@@ -69,7 +74,11 @@ class Matrix(NamedTuple):
     @property
     def row_start_alignment(self) -> int:
         """The power of two, up to 16, that divides the address of every row."""
-        starts = (self.misalignment + self.offset, self.row_stride, *self.batch_strides)
+        starts = [self.misalignment + self.offset, self.row_stride, *self.batch_strides]
+        if self.imaginary:
+            starts.append(self.imaginary.misalignment + self.imaginary.offset + self.offset)
+        if (group := self.groups[1]) > 1:
+            starts += [group * self.type.size, group * self.column_stride]
         return power_of_two_factor(math.gcd(VECTOR_BYTES, *starts))
 
     @property
@@ -84,6 +93,7 @@ class Matrix(NamedTuple):
     def suits_tensor_map(self) -> bool:
         return (
             self.has_dense_rows
+            and self.groups == (1, 1)
             and self.row_start_alignment == VECTOR_BYTES
             and (self.row_stride > 0 or self.rows == 1)
             and all(0 <= s <= MAX_MAPPED_STRIDE for s in (self.row_stride, *self.batch_strides))
@@ -91,11 +101,11 @@ class Matrix(NamedTuple):
 
     def span(self, batch: tuple[int, ...]) -> tuple[int, int]:
         """The lowest offset from the slot's address that it touches, and one past the highest."""
-        extents = (self.rows, self.columns, *batch)
-        strides = (self.row_stride, self.column_stride, *self.batch_strides)
-        reach = [(n - 1) * stride for n, stride in zip(extents, strides, strict=True)]
-        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
-        return self.offset + low, self.offset + high + self.type.size
+        strides = (*self.batch_strides, self.row_stride, self.column_stride)
+        low, high = View(
+            self.type, (*batch, self.rows, self.columns), strides, 0, self.groups
+        ).span()
+        return self.offset + low, self.offset + high
 
 
 @dataclass(frozen=True)
@@ -168,6 +178,8 @@ class Problem:
         if not self.batch or self.b.batch_strides[-1]:
             return None
         stacked = [matrix for matrix in (self.a, self.c, self.bias, self.d) if matrix]
+        if any(matrix.groups != (1, 1) for matrix in stacked):
+            return None
         if self.m != 1 and any(x.batch_strides[-1] != x.row_stride * self.m for x in stacked):
             return None
 

@@ -4,7 +4,7 @@ import itertools
 
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.arrays import View
-from portable_gemm.ops.problem import Matrix, Problem, Slot
+from portable_gemm.ops.problem import Matrix, Problem
 
 
 def result_shape(a: View, b: View) -> tuple[int, ...]:
@@ -22,7 +22,10 @@ def result_shape(a: View, b: View) -> tuple[int, ...]:
     return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
-def make_problem(a: View, b: View, c: View | None, bias: View | None, d: View) -> Problem:
+def make_problem(
+    a: View, b: View, c: View | None, bias: View | None, d: View, first_slot: int = 0
+) -> Problem:
+    """The five have consecutive slots."""
     shape = result_shape(a, b)
     if d.shape != shape:
         raise ArgumentError(f"out has shape {d.shape}; the result has shape {shape}")
@@ -45,11 +48,11 @@ def make_problem(a: View, b: View, c: View | None, bias: View | None, d: View) -
     bias = bias and bias._replace(shape=bias.shape[-1:], strides=bias.strides[-1:])
     return Problem(
         tuple(batch),
-        _matrix(a, Slot.A, (*batch, *a.shape[-2:])),
-        _matrix(b, Slot.B, (*batch, *b.shape[-2:])),
-        c and _matrix(c, Slot.C, d.shape),
-        bias and _matrix(bias, Slot.BIAS, d.shape),
-        _matrix(d, Slot.D, d.shape),
+        _matrix(a, first_slot, (*batch, *a.shape[-2:])),
+        _matrix(b, first_slot + 1, (*batch, *b.shape[-2:])),
+        c and _matrix(c, first_slot + 2, d.shape),
+        bias and _matrix(bias, first_slot + 3, d.shape),
+        _matrix(d, first_slot + 4, d.shape),
     )
 
 
@@ -71,8 +74,8 @@ def _insert_axis(view: View, axes_after: int) -> View:
     )
 
 
-def _matrix(view: View, slot: Slot, shape: tuple[int, ...]) -> Matrix:
+def _matrix(view: View, slot: int, shape: tuple[int, ...]) -> Matrix:
     *batch_strides, row_stride, column_stride = _broadcast(view, shape).strides
     rows, columns = shape[-2:]
     strides = (row_stride, column_stride, tuple(batch_strides))
-    return Matrix(view.type, slot, rows, columns, *strides, misalignment=view.misalignment)
+    return Matrix(view.type, slot, rows, columns, *strides, 0, view.misalignment, view.groups)

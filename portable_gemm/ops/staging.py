@@ -11,7 +11,8 @@ from portable_gemm.runtime.interface import Buffer, Runtime
 class Staged:
     """A host array's copy on the device: dense, in the same order of axes, not broadcast."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, original: View) -> None:
+        view = original.stored()
         self._order = sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
         stored = [
             n if stride else min(n, 1) for n, stride in zip(view.shape, view.strides, strict=True)
@@ -20,7 +21,12 @@ class Staged:
         dense = dense_view(view.type, tuple(stored[axis] for axis in self._order))
         strides = dict(zip(self._order, dense.strides, strict=True))
         kept = tuple(strides[axis] if stride else 0 for axis, stride in enumerate(view.strides))
-        self.view = View(view.type, view.shape, kept)
+        # An interleaved matrix is dense already.
+        self.view = (
+            View(view.type, view.shape, kept)
+            if view is original
+            else original._replace(misalignment=0)
+        )
 
     def allocate(self, runtime: Runtime) -> Buffer:
         return runtime.allocate(max(1, self.view.span()[1]))

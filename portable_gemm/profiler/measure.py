@@ -62,5 +62,5 @@ def _verify_on_host(workload: Workload, effort: Effort) -> Measurement:
     kernel = plan(a, b, out=out, **workload.keywords).kernel
     settings = workload.batch, workload.alpha, workload.beta, workload.bias, workload.split_k or 1
     case = Case(str(workload), workload.size, kernel, *settings)
-    failures = check.failures(case, check.prepare(case)) if effort.verify else []
+    failures = check.failures(case) if effort.verify else []
     return Measurement(workload, kernel, " ".join(failures) or None)

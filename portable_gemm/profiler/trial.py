@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional
 
 from portable_gemm.description.elements import TF32, ElementType, Operand
-from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type, multiplied_type
+from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type
+from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.ops.autograd import ACTIVATIONS
@@ -110,18 +111,18 @@ class Trial:
         """Holds every element of our result against float64, and says what is wrong."""
         workload, inputs = self.workload, self.input_sets[0]
         (m, n, k), result = workload.size, workload.result.type
-        got = self.ours(inputs, **changes)
+        got, kernel = self.ours(inputs, **changes), self.kernel()
         b = self._as_multiplied(inputs["b"])
-        error = reference.sum_error(k, accumulator_type(workload.a.type))
-        error = error or reference.sum_error(0, compute_type(result))
+        error = reference.sum_error(k, accumulator_type(kernel))
+        error = error or reference.sum_error(0, compute_type(kernel))
         wrong, step = 0, max(1, CHECKED_AT_ONCE // (n * workload.batch))
         for start in range(0, m, step):
             rows = ..., slice(start, start + step), slice(None)
-            addends = [workload.beta * inputs["c"][rows].double()] if workload.beta else []
-            addends += [inputs["bias"].double()] if workload.bias else []
+            addends = [workload.beta * _wide(inputs["c"][rows])] if workload.beta else []
+            addends += [_wide(inputs["bias"])] if workload.bias else []
             a = self._as_multiplied(inputs["a"][rows])
-            wanted = reference.expected(a, b, addends, workload.alpha, workload.activation, error)
-            wrong += int(reference.wrong_elements(got[rows].double(), wanted, result).sum())
+            wanted = reference.expected(a, b, addends, workload.alpha, kernel, error)
+            wrong += int(reference.wrong_elements(_wide(got[rows]), wanted, result).sum())
         return f"{wrong:,} of {got.numel():,} elements are wrong" if wrong else None
 
     def _as_multiplied(self, operand: torch.Tensor) -> torch.Tensor:
@@ -130,9 +131,13 @@ class Trial:
             fraction, exponent = torch.frexp(operand.double())
             scale = 2.0 ** (element.mantissa_bits + 1)
             return torch.ldexp(torch.round(fraction * scale) / scale, exponent)
-        return (
+        return _wide(
             operand.to(getattr(torch, element.array_name)) if element.is_float else operand
-        ).double()
+        )
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.cdouble() if tensor.is_complex() else tensor.double()
 
 
 @contextmanager

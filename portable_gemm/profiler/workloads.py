@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from portable_gemm.description import typing_rules
 from portable_gemm.description.documents import (
     Section,
     parse_section,
@@ -13,8 +14,6 @@ from portable_gemm.description.documents import (
 from portable_gemm.description.elements import F16, TF32, Operand, parse_operand, parse_type
 from portable_gemm.description.kernel import (
     Kernel,
-    accumulator_type,
-    check_types,
     parse_activation,
     parse_precision,
 )
@@ -26,6 +25,7 @@ from portable_gemm.description.values import (
     parse_shape,
     parse_text,
 )
+from portable_gemm.errors import ArgumentError
 
 BENCHMARK = Path(__file__).parent / "workloads.yaml"
 
@@ -48,7 +48,10 @@ class Workload:
     floor: float | None = None
 
     def __post_init__(self) -> None:
-        check_types((self.a, self.b, self.result), self.precision, self.activation)
+        typing_rules.check_operands(self.a.type, self.b.type, self.precision)
+        typing_rules.check_result(self.a.type, self.result.type, self.activation, planar=False)
+        if any(x.type.per_unit > 1 or x.interleave > 1 for x in (self.a, self.b, self.result)):
+            raise ArgumentError("packed types and interleaved layouts cannot be profiled")
 
     def __str__(self) -> str:
         layouts = "".join("t" if operand.row_major else "n" for operand in (self.a, self.b))
@@ -86,7 +89,7 @@ class Group:
 
 
 def default_result(a: Operand) -> Operand:
-    return Operand(a.type.stored if a.type.is_float else accumulator_type(a.type), row_major=True)
+    return Operand(typing_rules.default_result(a.type), row_major=True)
 
 
 _SETTINGS: dict[str, Any] = {

@@ -23,6 +23,7 @@ from portable_gemm.runtime.interface import (
 )
 from portable_gemm.runtime.nvrtc import INSTALL_HINT, Nvrtc, capability_of, nvrtc
 
+_UNSTAGED_BYTES = 32 << 10  # The driver may wait for the stream before a larger copy from the host.
 _NO_DEVICE = 100
 _STUB_LIBRARY = 34  # The toolkit's stand-in for the driver, which is there only to link against.
 
@@ -196,6 +197,17 @@ class CudaRuntime(Runtime):
     def download(self, target: np.ndarray[Any, Any], pointer: int, stream: int) -> None:
         self._call(self._api.cuMemcpyDtoHAsync, target.ctypes.data, pointer, target.nbytes, stream)
         self._call(self._api.cuStreamSynchronize, stream)
+
+    def send(self, pointer: int, content: bytes, stream: int) -> None:
+        if self._call(self._api.cuStreamIsCapturing, stream):
+            self._read_by_graphs.append(content)
+        source = np.frombuffer(content, np.uint8).ctypes.data
+        for start in range(0, len(content), _UNSTAGED_BYTES):
+            size = min(_UNSTAGED_BYTES, len(content) - start)
+            self._call(self._api.cuMemcpyHtoDAsync, pointer + start, source + start, size, stream)
+
+    def clear(self, pointer: int, size: int, stream: int) -> None:
+        self._call(self._api.cuMemsetD8Async, pointer, 0, size, stream)
 
     def current_stream(self) -> int:
         return int(_cupy().cuda.get_current_stream(self.device.index).ptr)

@@ -223,6 +223,12 @@ class EmulatorRuntime(Runtime):
     def download(self, target: np.ndarray[Any, Any], pointer: int, stream: int) -> None:
         ctypes.memmove(target.ctypes.data, pointer, target.nbytes)
 
+    def send(self, pointer: int, content: bytes, stream: int) -> None:
+        ctypes.memmove(pointer, content, len(content))
+
+    def clear(self, pointer: int, size: int, stream: int) -> None:
+        ctypes.memset(pointer, 0, size)
+
     def record_event(self, stream: int) -> float:
         return time.perf_counter()
 

@@ -127,6 +127,15 @@ class HipRuntime(Runtime):
         self._call("hipMemcpyDtoHAsync", target.ctypes.data, pointer, target.nbytes, stream)
         self._call("hipStreamSynchronize", stream)
 
+    def send(self, pointer: int, content: bytes, stream: int) -> None:
+        if self._api.is_capturing(stream):
+            self._read_by_graphs.append(content)
+        source = np.frombuffer(content, np.uint8).ctypes.data
+        self._call("hipMemcpyHtoDAsync", pointer, source, len(content), stream)
+
+    def clear(self, pointer: int, size: int, stream: int) -> None:
+        self._call("hipMemsetAsync", pointer, 0, size, stream)
+
     def order_streams(self, first: int, second: int) -> None:
         event = self.record_event(first)
         self._call("hipStreamWaitEvent", second, event, 0)

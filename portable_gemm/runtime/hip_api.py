@@ -31,6 +31,7 @@ _CALLS: dict[str, tuple[Any, list[Any]]] = {
     "hipFree": (None, [c_void_p]),
     "hipMemcpyHtoDAsync": (None, [c_void_p, c_void_p, c_size_t, c_void_p]),
     "hipMemcpyDtoHAsync": (None, [c_void_p, c_void_p, c_size_t, c_void_p]),
+    "hipMemsetAsync": (None, [c_void_p, c_int, c_size_t, c_void_p]),
     "hipStreamSynchronize": (None, [c_void_p]),
     "hipStreamWaitEvent": (None, [c_void_p, c_void_p, c_uint]),
     "hipModuleLoadData": (c_void_p, [c_char_p]),
@@ -69,6 +70,12 @@ class HipApi:
         text = (self._library.hipGetErrorString(status) or b"").decode(errors="replace")
         error = OutOfMemoryError if status == _OUT_OF_MEMORY else BackendError
         raise error(f"{name} failed with HIP error {status}: {text}")
+
+    def is_capturing(self, stream: int) -> bool:
+        state = c_int()
+        status = self._library.hipStreamIsCapturing(c_void_p(stream), ctypes.byref(state))
+        self._check("hipStreamIsCapturing", status)
+        return bool(state.value)
 
     def device(self, index: int) -> Device:
         # The name with no suffix fills the old 792-byte struct. The buffer allows for a longer one.

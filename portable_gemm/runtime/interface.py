@@ -79,6 +79,7 @@ class Runtime(ABC):
 
     def __init__(self) -> None:
         self._functions: Once[Program, Any] = Once()
+        self._read_by_graphs: list[bytes] = []  # A captured copy reads its source on every replay.
 
     def function(self, program: Program) -> Any:
         """The program, compiled and loaded. It stays loaded, since a captured graph may use it."""
@@ -129,6 +130,13 @@ class Runtime(ABC):
     @abstractmethod
     def download(self, target: np.ndarray[Any, Any], pointer: int, stream: int) -> None:
         """Fill a contiguous array from the device, after the stream's work so far."""
+
+    @abstractmethod
+    def send(self, pointer: int, content: bytes, stream: int) -> None:
+        """Copy a small table to the device in stream order, in a way that a graph can capture."""
+
+    @abstractmethod
+    def clear(self, pointer: int, size: int, stream: int) -> None: ...
 
     def current_stream(self) -> int:
         """The stream for work on host arrays."""

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from portable_gemm.description.documents import (
     Section,
@@ -15,18 +16,21 @@ from portable_gemm.description.kernel import Kernel, compute_type, operands, rea
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import (
     format_shape,
+    parse_complex,
     parse_count,
     parse_flag,
-    parse_number,
+    parse_name,
     parse_shape,
     parse_text,
 )
 from portable_gemm.errors import ArgumentError
+from portable_gemm.library import find
 from portable_gemm.ops.options import parse_scalar
-from portable_gemm.ops.pickable import pickable_kernels
+from portable_gemm.ops.pickable import pickable_specialised_kernels
 
 CASE_FILES = tuple(
-    Path(__file__).parent / "cases" / f"{name}.yaml" for name in ("threadblock", "ragged")
+    Path(__file__).parent / "cases" / f"{name}.yaml"
+    for name in ("threadblock", "ragged", "operations")
 )
 MAX_ELEMENTS = 1 << 27  # In one matrix of a case. The reference holds several copies in float64.
 
@@ -39,20 +43,22 @@ class Case:
     problem: tuple[int, int, int]
     kernel: Kernel
     batch: int = 1
-    alpha: float = 1
-    beta: float = 0
+    alpha: Any = 1
+    beta: Any = 0
     bias: bool = False
     split_k: int = 1
+    pointer_mode: str | None = None
     file: str = ""
     line: int = 0
 
 
-_OPTIONAL = {
+_OPTIONAL: dict[str, Any] = {
     "batch": parse_count,
-    "alpha": parse_number,
-    "beta": parse_number,
+    "alpha": parse_complex,
+    "beta": parse_complex,
     "bias": parse_flag,
     "split_k": parse_count,
+    "pointer_mode": functools.partial(parse_name, spellings={"host": (), "device": ()}),
 }
 
 
@@ -77,14 +83,18 @@ def _read_case(section: Section) -> Case:
     case = Case(
         name=section.read("name", _parse_case_name),
         problem=section.read("problem", functools.partial(parse_shape, lowest=0)),
-        kernel=read_kernel(section.read("kernel", parse_section)),
+        kernel=section.read("kernel", _parse_kernel),
         file=str(section.path),
         line=section.line,
-        **{key: section.read(key, parse) for key, parse in _OPTIONAL.items() if key in section},  # type: ignore[arg-type]
+        **{key: section.read(key, parse) for key, parse in _OPTIONAL.items() if key in section},
     )
     for name, scalar in (("alpha", case.alpha), ("beta", case.beta)):
         with section.blame(name):
-            parse_scalar(name, scalar, compute_type(operands(case.kernel)[2].type))
+            parse_scalar(name, scalar, compute_type(case.kernel))
+    is_packed = any(x.type.per_unit > 1 or x.interleave > 1 for x in operands(case.kernel))
+    with section.blame("pointer_mode"):
+        if case.pointer_mode and (case.bias or is_packed or case.kernel.kind != "plain"):
+            raise ArgumentError("pointer_mode is for plain, unpacked cases with no bias")
     _, second, largest = sorted(case.problem)
     with section.blame("problem"):
         if (elements := case.batch * largest * max(second, 1)) > MAX_ELEMENTS:
@@ -92,6 +102,11 @@ def _read_case(section: Section) -> Case:
                 f"a matrix has {elements:,} elements; the limit is {MAX_ELEMENTS:,}"
             )
     return case
+
+
+def _parse_kernel(what: str, value: object) -> Kernel:
+    """Its fields, or the name of an operation of the library."""
+    return find(value).kernel if isinstance(value, str) else read_kernel(parse_section(what, value))
 
 
 def _parse_case_name(what: str, value: object) -> str:
@@ -103,9 +118,7 @@ def _parse_case_name(what: str, value: object) -> str:
 
 
 def _picked_cases(target: Target) -> Iterator[Case]:
-    for kernel in pickable_kernels(target):
-        if kernel.pipeline != "specialised":
-            continue
+    for kernel in pickable_specialised_kernels(target):
         (m, n, k), (cluster_m, cluster_n) = kernel.threadblock, kernel.cluster
         # Several tiles with ragged edges, and enough of k to go round the ring of stages.
         problem = m * cluster_m + 40, n * cluster_n + 24, k * kernel.stages + 48

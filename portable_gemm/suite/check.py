@@ -1,113 +1,152 @@
-"""Runs one case through `gemm`, on whole numbers and then on random values."""
+"""Checks one case, on whole numbers and then on random values."""
 
+import functools
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from portable_gemm.description.elements import ElementType, Operand, parse_type
-from portable_gemm.description.kernel import (
-    accumulator_type,
-    compute_type,
-    multiplied_type,
-    operands,
-)
-from portable_gemm.ops.gemm import Plan, plan
+from portable_gemm.description.elements import COMPLEX_OF, F16, ElementType
+from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type, operands
+from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.runtime.emulator import watching
 from portable_gemm.suite import reference
+from portable_gemm.suite.calls import Array, Inputs, call, input_sets
 from portable_gemm.suite.cases import Case
 
-Array = np.ndarray[Any, Any]
 WHOLE_LIMIT = 8
 
 
-def prepare(case: Case) -> Plan:
-    """Compiles the case's kernels."""
-    arrays = _arrays(case, lambda element, shape: np.empty(shape, element.dtype))
-    return plan(
-        **arrays, alpha=case.alpha, beta=case.beta, split_k=case.split_k, kernel=case.kernel
+def prepare(case: Case) -> None:
+    """Compiles the case's kernels, by a call that has no product to compute."""
+    call(
+        replace(case, alpha=0),
+        input_sets(case, lambda element, shape: np.zeros(shape, element.dtype)),
     )
 
 
-def failures(case: Case, run: Plan, seed: int = 0) -> list[str]:
+def failures(case: Case, seed: int = 0) -> list[str]:
     random = np.random.default_rng([seed, zlib.crc32(case.name.encode())])
     found = []
     for whole in (True, False):
-        arrays = _arrays(
-            case, lambda element, shape, whole=whole: _draw(random, element, shape, whole)
-        )
+        sets = input_sets(case, functools.partial(_draw, random, case.kernel, whole))
         # On the emulator, a race that one order of waves hides shows in the other.
         with watching(reverse_waves=not whole):
-            got = run(**arrays).astype(np.float64)
-        if message := _compare(case, arrays, got, whole):
-            found.append(f"On {'whole numbers' if whole else 'random values'}, {message}")
+            results = call(case, sets)
+        if case.kernel.kind == "planar":
+            sets = [{name: _joined(*(plane[name] for plane in sets)) for name in sets[0]}]
+            results = [_joined(*results)]
+        for index, (inputs, got) in enumerate(zip(sets, results, strict=True)):
+            if message := _compare(case, inputs, got, whole):
+                problem = f" in problem {index}" * (len(sets) > 1)
+                found.append(
+                    f"On {'whole numbers' if whole else 'random values'}{problem}, {message}"
+                )
     return found
 
 
-def _arrays(case: Case, make: Any) -> dict[str, Any]:
-    m, n, k = case.problem
-    a, b, result = operands(case.kernel)
-    batch = (case.batch,) * (case.batch > 1)
-
-    def matrix(operand: Operand, rows: int, columns: int) -> Array:
-        shape = (rows, columns) if operand.row_major else (columns, rows)
-        stored: Array = make(operand.type, (*batch, *shape))
-        return stored if operand.row_major else stored.swapaxes(-1, -2)
-
-    arrays = {"a": matrix(a, m, k), "b": matrix(b, k, n)}
-    if case.beta:
-        element = parse_type("c", case.kernel.addend_type or result.type)
-        arrays["c"] = matrix(result._replace(type=element), m, n)
-    if case.bias:
-        arrays["bias"] = make(parse_type("bias", case.kernel.bias_type or result.type), (n,))
-    return arrays
+def _joined(real: Array, imaginary: Array) -> Array:
+    joined = real.astype(complex)
+    joined.imag = imaginary.astype(float)
+    return joined
 
 
 def _draw(
-    random: np.random.Generator, element: ElementType, shape: tuple[int, ...], whole: bool
+    random: np.random.Generator,
+    kernel: Kernel,
+    whole: bool,
+    element: ElementType,
+    shape: tuple[int, ...],
 ) -> Array:
-    if element.is_float and not whole:
-        return random.standard_normal(shape).astype(element.dtype)
-    low, high = -WHOLE_LIMIT, WHOLE_LIMIT
-    if not element.is_float and (not whole or element.dtype.kind == "u"):
-        # Unsigned values must reach past the signed range, or a signed instruction would pass.
-        low, high = (0, 255) if element.dtype.kind == "u" else (-128, 127)
-    return random.integers(low, high, shape, endpoint=True).astype(element.dtype)
+    if element.part:
+        parts = (_draw(random, kernel, whole, element.part, shape) for _ in range(2))
+        return _joined(*parts).astype(element.dtype)
+    if element.is_float:
+        limit = 2 if accumulator_type(kernel) is F16 else WHOLE_LIMIT  # Its sums must stay exact.
+        values = (
+            random.integers(-limit, limit, shape, endpoint=True)
+            if whole
+            else random.standard_normal(shape)
+        )
+        return values.astype(element.dtype)
+    least, most = element.limits
+    # Unsigned values must reach past the signed range, or a signed instruction would pass.
+    limit = WHOLE_LIMIT if whole and element.is_signed else most + 1
+    if not _has_integer_reference(kernel):
+        limit = min(limit, 255)
+    wide = np.int8 if element.per_unit > 1 else element.dtype
+    return random.integers(max(least, -limit), min(most, limit), shape, wide, endpoint=True)
 
 
-def _compare(case: Case, arrays: dict[str, Array], got: Array, whole: bool) -> str | None:
+def _has_integer_reference(kernel: Kernel) -> bool:
+    """The other one is in floats, and knows nothing of wrapping around."""
+    return not operands(kernel)[2].type.is_float and kernel.kind != "planar"
+
+
+def _expected(case: Case, inputs: Inputs, whole: bool) -> reference.Expected:
     kernel = case.kernel
-    a_type, b_type, result = (operand.type for operand in operands(kernel))
-    a, b = (
-        reference.rounded(arrays[name], multiplied_type(element, kernel.precision))
-        for name, element in (("a", a_type), ("b", b_type))
-    )
-    addends = [
-        factor * arrays[name].astype(np.float64)
-        for name, factor in (("c", case.beta), ("bias", 1))
-        if name in arrays
+    added = [
+        (factor, inputs[name]) for name, factor in (("c", case.beta), ("bias", 1)) if name in inputs
     ]
+    if _has_integer_reference(kernel):
+        return reference.expected_integers(inputs["a"], inputs["b"], added, case.alpha, kernel)
+    element = multiplied_type(operands(kernel)[0].type, kernel.precision)
+    a, b = (
+        _as_multiplied(inputs[name], element, flip)
+        for name, flip in zip("ab", kernel.conjugate, strict=True)
+    )
+    if element.bits == 1:
+        a, b = np.concatenate([a, 1 - a], -1), np.concatenate([1 - b, b], -2)
+    sums, compute = accumulator_type(kernel), compute_type(kernel)
+    error = reference.sum_error(
+        case.problem[2], COMPLEX_OF[sums] if kernel.kind == "planar" else sums
+    )
     # Scalars of a few bits leave every step of the epilogue exact too.
-    exact = whole and a_type.is_float and all(_has_few_bits(x) for x in (case.alpha, case.beta))
-    sums = reference.sum_error(case.problem[2], accumulator_type(a_type))
-    error = 0 if exact else sums or reference.sum_error(0, compute_type(result))
-    wanted = reference.expected(a, b, addends, case.alpha, kernel.activation, error)
-    if result.is_float and not wanted.bound.any():
-        wrong = got != reference.rounded(wanted.value, result)
+    if whole and element.is_float and all(map(_has_few_bits, (case.alpha, case.beta))):
+        error = error if sums is F16 and case.problem[2] > 512 else 0
     else:
-        wrong = reference.wrong_elements(got, wanted, result)
+        error = error or reference.sum_error(0, compute)
+    addends = [factor * _wide(values) for factor, values in added]
+    return reference.expected(a, b, addends, case.alpha, kernel, error)
+
+
+def _wide(values: Array) -> Array:
+    return values.astype(complex if values.dtype.kind == "c" else float)
+
+
+def _as_multiplied(values: Array, element: ElementType, conjugate: bool) -> Array:
+    wide = _wide(values)
+    if element.is_float:
+        real, imaginary = (element.real.rounded(part) for part in (wide.real, wide.imag))
+        wide = _joined(real, imaginary) if wide.dtype.kind == "c" else real
+    return wide.conj() if conjugate else wide
+
+
+def _compare(case: Case, inputs: Inputs, got: Array, whole: bool) -> str | None:
+    wanted, result = _expected(case, inputs, whole), operands(case.kernel)[2].type.real
+    got = got if _has_integer_reference(case.kernel) else _wide(got)
+    wrong: Any = False
+    for part in (np.real, np.imag) if got.dtype.kind == "c" else (np.real,):
+        if result.is_float and not wanted.bound.any():
+            wrong |= part(got) != result.rounded(part(wanted.value))
+        else:
+            wrong |= reference.wrong_elements(
+                part(got), wanted._replace(value=part(wanted.value)), result
+            )
     if not wrong.any():
         return None
     first = np.unravel_index(wrong.argmax(), wrong.shape)
-    place = ", ".join(
-        f"{a} {i}" for a, i in zip(("batch", "row", "column")[-len(first) :], first, strict=True)
-    )
+    axes = ("batch", "row", "column")[-len(first) :]
+    place = ", ".join(f"{axis} {index}" for axis, index in zip(axes, first, strict=True))
     allowed = f" within {wanted.bound[first]:.3g}" if wanted.bound[first] else ""
     return (
         f"{wrong.sum():,} of {wrong.size:,} elements are wrong. The first is at {place}: "
-        f"expected {wanted.value[first]:.9g}{allowed}, got {got[first]:.9g}."
+        f"expected {wanted.value[first]}{allowed}, got {got[first]}."
     )
 
 
-def _has_few_bits(scalar: float) -> bool:
-    return abs(scalar) <= 4 and float(scalar * 32).is_integer()
+def _has_few_bits(scalar: complex) -> bool:
+    return all(
+        abs(part) <= 4 and float(part * 32).is_integer() for part in (scalar.real, scalar.imag)
+    )

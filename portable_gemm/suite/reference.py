@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from portable_gemm.description.elements import F32, TF32, ElementType
+from portable_gemm.description.elements import ElementType
+from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type, operands
 
 _ACTIVATION_SLOPE = 1.13  # The steepest that any activation gets; that is gelu's.
-_APPROXIMATION_ERROR = 2.0**-21  # Of a smooth activation, relative to 1 + |x|.
 
 
 class Expected(NamedTuple):
@@ -42,42 +42,58 @@ _SMOOTH: dict[str | None, Callable[[Any], Any]] = {
 
 def sum_error(k: int, accumulator: ElementType) -> float:
     """The error allowed in a sum of k products, as a share of the sum of their magnitudes."""
-    return (8 + math.sqrt(k)) * 2.0**-accumulator.mantissa_bits if accumulator.is_float else 0
+    if not accumulator.is_float:
+        return 0
+    # A complex product is four real ones, and a reference in float64 has float64's own error.
+    doublings = bool(accumulator.part) + (accumulator.real.bits == 64)
+    return (8 + math.sqrt(k)) * 2.0 ** (doublings - accumulator.mantissa_bits)
 
 
 def expected(
-    a: Any, b: Any, addends: list[Any], alpha: float, activation: str | None, relative_error: float
+    a: Any, b: Any, addends: list[Any], alpha: Any, kernel: Kernel, relative_error: float
 ) -> Expected:
     """`addends` are beta * c and the bias, where there are such."""
     value = alpha * (a @ b) + sum(addends)
     bound = 0 * abs(value)
     if relative_error:
         bound = relative_error * (abs(alpha) * (abs(a) @ abs(b)) + sum(map(abs, addends)))
+    activation = kernel.activation
     if activation in _EXACT:
         return Expected(_EXACT[activation](value), bound)
-    bound = _ACTIVATION_SLOPE * bound + _APPROXIMATION_ERROR * (1 + abs(value))
+    approximation = 2.0 ** (2 - compute_type(kernel).mantissa_bits)
+    bound = _ACTIVATION_SLOPE * bound + approximation * (1 + abs(value))
     return Expected(_SMOOTH[activation](value), bound)
 
 
 def wrong_elements(got: Any, wanted: Expected, result: ElementType) -> Any:
     """A mask of the elements that no value within the bound could have been rounded to."""
     if not result.is_float:
-        limits = np.iinfo(result.dtype)
-        return got != wanted.value.clip(limits.min, limits.max)
+        value, (least, most) = wanted.value, result.limits
+        return (
+            (got != value) & ~((value < least) & (got == least)) & ~((value > most) & (got == most))
+        )
     import ml_dtypes  # Its finfo knows bf16.
 
-    info = ml_dtypes.finfo(result.dtype)
+    info = ml_dtypes.finfo(result.real.dtype)
     largest = abs(wanted.value) + wanted.bound
-    half_step = (largest * float(info.eps) + float(info.smallest_subnormal)) / 2
+    half_step = (largest * float(info.eps) + float(info.smallest_subnormal)) / (
+        1 if result.part else 2
+    )
     overflowed = (largest > float(info.max)) & (got * wanted.value == math.inf)
     return ~((abs(got - wanted.value) <= wanted.bound + half_step) | overflowed)
 
 
-def rounded(values: np.ndarray[Any, Any], element: ElementType) -> np.ndarray[Any, Any]:
-    """The nearest values of that type, ties to even, in float64."""
-    if element is TF32:
-        fraction, exponent = np.frexp(values.astype(F32.dtype).astype(np.float64))
-        scale = 2.0 ** (element.mantissa_bits + 1)
-        return np.asarray(np.ldexp(np.rint(fraction * scale) / scale, exponent))
-    with np.errstate(over="ignore"):
-        return values.astype(element.dtype).astype(np.float64)
+def expected_integers(
+    a: Any, b: Any, addends: list[tuple[int, Any]], alpha: int, kernel: Kernel
+) -> Expected:
+    """Each step wraps around in its own type. An addend is (factor, values)."""
+    left, right = a.astype(np.uint64), b.astype(np.uint64)
+    sums = (
+        left @ (1 - right) + (1 - left) @ right
+        if operands(kernel)[0].type.bits == 1
+        else left @ right
+    )
+    terms = [(alpha, sums.astype(accumulator_type(kernel).dtype)), *addends]
+    total = sum(np.uint64(int(factor) % 2**64) * x.astype(np.uint64) for factor, x in terms)
+    value = _EXACT[kernel.activation](np.asarray(total).astype(compute_type(kernel).dtype))
+    return Expected(value, np.zeros(value.shape))

@@ -9,7 +9,6 @@ from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import Target
 from portable_gemm.errors import Error, UnsupportedError
 from portable_gemm.files import write_output
-from portable_gemm.ops.gemm import Plan
 from portable_gemm.ops.parallel import started
 from portable_gemm.runtime.selection import Location
 from portable_gemm.suite import check
@@ -87,13 +86,14 @@ def _run_tests(
             console.end_suite(suite, members)
 
 
-def run_test(test: Test, target: Target, prepared: Callable[[], Plan], seed: int = 0) -> None:
+def run_test(test: Test, target: Target, prepared: Callable[[], None], seed: int = 0) -> None:
     try:
         test.instruction = fit(test.case.kernel, target).instruction_name
     except UnsupportedError as error:
         test.skip_reason = str(error)
         return
     try:
-        test.failures = check.failures(test.case, prepared(), seed)
+        prepared()
+        test.failures = check.failures(test.case, seed)
     except Error as error:
         test.failures = [str(error)]

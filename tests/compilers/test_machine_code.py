@@ -20,7 +20,7 @@ from portable_gemm.suite.cases import builtin_cases
 
 pytestmark = pytest.mark.toolchain
 CONDA = ROOT / ".toolchains" / "conda"
-SAMPLE_STEP = 23
+SAMPLE_STEP = 37
 
 # No public compiler knows gfx928. Its source is compiled for gfx906, which has the same registers,
 # with each matrix builtin as an opaque operation on exactly the builtin's types.
@@ -67,19 +67,27 @@ class Built:
 def mnemonic(instruction, target):
     """A pattern for the instruction in machine code."""
     m, n, k = instruction.nominal_shape or instruction.shape
-    is_float = instruction.accumulator.is_float
+    sums = instruction.accumulator.real
     if instruction.op_class == "simt":
-        return (
-            r"FFMA|v_(pk_)?fma\w*_f32|v_fma_mix" if is_float else r"IMAD|XMAD|v_mad_|v_mul_|v_dot"
-        )
+        if instruction.a_type.bits == 1:
+            return "POPC|v_bcnt"
+        by_sums = {
+            "f16": "HFMA2|v_pk_fma_f16|v_fma_f16",
+            "f32": r"FFMA|v_(pk_)?fma\w*_f32|v_fma_mix",
+            "f64": r"DFMA|v_fmac?_f64",
+        }
+        return by_sums.get(sums.name, r"IMAD|XMAD|v_mad_|v_mul_|v_dot")
     if target.language == "hip":
-        spelt = re.sub(r"(x\d+)_?", r"\1_?", instruction.name).removesuffix(
-            "_1k"
-        )  # Each chip its way.
+        spelt = re.sub(r"(x\d+)_?", r"\1_?", instruction.name).removesuffix("_1k")
         return "s_nop 13" if target.name == "gfx928" else f"v_{spelt}"
     if instruction.pipeline == "specialised":
         return rf"[HI]GMMA\.64x\d+x{k}"
-    return rf"{'H' if is_float else 'I'}MMA\.{m}{n}{k}"
+    letter = (
+        "B" if instruction.a_type.bits == 1 else "D" if sums.bits == 64 else "HI"[not sums.is_float]
+    )
+    if instruction.a_type.bits == 4 and target.name == "sm90":
+        return "IMMA"  # Hopper has no 4-bit unit, and ptxas widens the operands.
+    return rf"{letter}MMA\.{m}x?{n}x?{k}"
 
 
 def schedules(kernels, target):
@@ -136,9 +144,25 @@ def test_spills_are_seen(tmp_path, target):
     assert Built(lower_gemm(fit(greedy, find_target(target))), tmp_path).resources.spilled_bytes > 0
 
 
+@pytest.mark.parametrize(
+    "target, case, wanted",
+    [
+        *(("sm60", f"gemm_f16_sums.simt_{x}", "HFMA2") for x in ("ttt", "tnt", "nnt")),
+        ("sm70", "gemm_f16_sums.best_nt", r"HMMA\.884\.F16\.F16\.STEP0 \w+, \S+\.COL, \S+\.ROW"),
+        ("sm75", "gemm_type.s4", r"IMMA\.8832\.S4\.S4"),
+        ("sm75", "gemm_type.b1", r"BMMA\.88128"),
+        *((x, "gemm_f16_sums.simt_ttt", "v_pk_fma_f16") for x in ("gfx90a", "gfx942")),
+    ],
+)
+def test_the_rarer_instructions(tmp_path, target, case, wanted):
+    (chosen,) = (each.kernel for each in builtin_cases(find_target(target)) if each.name == case)
+    assert re.search(wanted, Built(lower_gemm(fit(chosen, find_target(target))), tmp_path).code)
+
+
 def one_per_instruction(target):
     found = {s.instruction: s for s in schedules(pickable_kernels(find_target(target)), target)}
-    return [pytest.param(s, id=f"{target}-{s.instruction.name}") for s in found.values()]
+    matrix = [s for s in found.values() if s.instruction.op_class != "simt"]
+    return [pytest.param(s, id=f"{target}-{s.instruction.name}") for s in matrix]
 
 
 @pytest.mark.parametrize("schedule", one_per_instruction("gfx90a") + one_per_instruction("gfx942"))

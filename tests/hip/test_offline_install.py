@@ -22,13 +22,17 @@ def test_the_recipe_leaves_numpy_and_pytorch_alone(tmp_path, dtk):
     def run(script, python_folder=image / "bin", folder=checkout, **variables):
         path = {"PATH": f"{python_folder}{os.pathsep}{os.environ['PATH']}"}
         environment = os.environ | path | {name: str(value) for name, value in variables.items()}
-        return subprocess.check_output(["sh", "-ec", script], cwd=folder, env=environment, text=True)
+        return subprocess.check_output(
+            ["sh", "-ec", script], cwd=folder, env=environment, text=True
+        )
 
     run(f"python -m venv {image}", ROOT / ".toolchains" / "python3.10" / "bin")
     run("python -m pip install --quiet 'numpy==1.25.*'")
     hygons_torch = image / "lib" / "python3.10" / "site-packages" / "torch-2.4.1+das.dist-info"
     hygons_torch.mkdir()
-    (hygons_torch / "METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 2.4.1+das\n")
+    (hygons_torch / "METADATA").write_text(
+        "Metadata-Version: 2.1\nName: torch\nVersion: 2.4.1+das\n"
+    )
 
     run(record)
     before = (checkout / "keep.txt").read_text()

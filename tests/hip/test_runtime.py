@@ -16,7 +16,7 @@ from portable_gemm.runtime.interface import Device
 from portable_gemm.suite.cases import builtin_cases
 
 TOOLCHAIN, SLOW = pytest.mark.toolchain, pytest.mark.slow
-SAMPLE = "--gtest_filter=*_64x64x32_32x32x32_*:*s8_odd:*once_under_split_k"
+SAMPLE = "--gtest_filter=*_64x64x32_32x32x32_*:*.s8_odd:*once_under_split_k"
 ONE_CALL = """
 import ctypes, numpy as np, portable_gemm as pg
 from portable_gemm.runtime.hip_api import hip_api

@@ -1,7 +1,7 @@
 import pytest
 from support import python
 
-EACH_INSTRUCTION = "--gtest_filter=*16_odd:*32_odd:*s8_odd:*u8_words"
+EACH_INSTRUCTION = "--gtest_filter=*ragged.*16_odd:*ragged.*32_odd:*s8_odd:*u8_words"
 
 
 @pytest.mark.parametrize("spelling", [2, 3])

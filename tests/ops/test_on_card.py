@@ -146,3 +146,23 @@ def test_out_of_memory_is_clear_and_passes(torch, draw):
         with pytest.raises(pg.Error, match="out of memory"):
             pg.gemm(a, b)
     assert torch.equal(pg.gemm(row, b), exact(row, b))
+
+
+def test_a_graph_captures_arrays_planes_and_counted_slices(torch, draw):
+    a, b = [draw(8 + i, 256) for i in range(200)], [draw(256, 16) for _ in range(200)]
+    packed = pg.pack(a[0].char(), "s4:row"), pg.pack(b[0].char(), "s4:row")
+
+    def calls():
+        planar = pg.gemm_planar((a[0], a[0]), (b[0], b[1]), alpha=torch.ones((), device="cuda"))
+        return pg.gemm_array(a, b, split_k=4), planar, pg.gemm(*packed)
+
+    calls()
+    graph, before = torch.cuda.CUDAGraph(), exact(a[0], b[0]).int()
+    with torch.cuda.graph(graph):
+        results, (real, _), nibbles = calls()
+    for _ in range(2):
+        for each in a:
+            each.neg_()
+        graph.replay()
+        assert all(torch.equal(got, exact(x, y)) for got, x, y in zip(results, a, b, strict=True))
+        assert torch.equal(real, exact(a[0], b[0] - b[1])) and torch.equal(nibbles, before)

@@ -42,7 +42,7 @@ def every_run():
 @pytest.mark.parametrize("backend, target, case", list(every_run()))
 def test_case(backend, target, case):
     with pg.use(backend, target):
-        assert check.failures(case, check.prepare(case)) == []
+        assert check.failures(case) == []
 
 
 @pytest.mark.gpu
@@ -89,11 +89,11 @@ def test_a_rounding_fault_fails_only_on_random_values():
     case = next(case for case in THE_85 if case.kernel.a.startswith("tf32"))
     with planted("gfx928", "bits + LOW / 2 + (bits >> DROPPED & 1)", "bits"):
         assert locate(current_choice()).runtime.is_emulated
-        (failure,) = check.failures(case, check.prepare(case))
+        (failure,) = check.failures(case)
     assert failure.startswith("On random values")
 
 
 def test_a_signed_instruction_fails_the_unsigned_cases():
     case = next(case for case in THE_85 if case.kernel.a.startswith("u8"))
     with planted("gfx928", "16x16x32_u8", "16x16x32_i8"):
-        assert len(check.failures(case, check.prepare(case))) == 2
+        assert len(check.failures(case)) == 2

@@ -3,7 +3,7 @@
 // A number, or the address of one in device memory.
 struct Scalar {
   const char* address;
-  alignas(8) Compute value;
+  union { Compute value; u64 room[2]; };
 
   PG_DEVICE Compute get() const { return address ? load_global<Compute, 1>(address).get(0) : value; }
 };
@@ -25,6 +25,10 @@ struct Arguments {
   const char* c;     // Null if there is none.
   const char* bias;  // Likewise.
   char* d;
+  char* partials;           // Split-K's sums, where the kernel adds the slices itself.
+  u32* arrivals;            // How many slices of each tile have been stored there.
+  const Arguments* table;   // For an array of problems: the arguments of each.
+  struct { s64 a, b, c, bias, d; } imaginary;  // For planar matrices: bytes from plane to plane.
   Scalar alpha, beta;
 
   Strides a_strides, b_strides, c_strides, bias_strides, d_strides;
@@ -34,6 +38,13 @@ struct Arguments {
   s64 tiles_m, tiles_n;   // In clusters, where there are clusters.
   s64 first_work, end_work, blocks;  // This launch's share of the work, and its grid.
 };
+
+// An interleaved axis is contiguous only within each GROUP of elements. Its stride is the distance
+// between groups divided by GROUP, and this is what must then be added to the offset.
+template <int GROUP, class T>
+PG_DEVICE s64 interleaving(s64 coordinate, s64 stride) {
+  return u32(coordinate) % GROUP * (s64(sizeof(T)) - stride);
+}
 
 // How much of a tile lies before the edge, which is `left` elements from its start.
 PG_DEVICE int within(s64 left, int tile) { return int(larger<s64>(0, smaller<s64>(left, tile))); }

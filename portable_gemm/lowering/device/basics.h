@@ -1,4 +1,4 @@
-// Element types, packs of elements, conversions, and access to memory.
+// Element types, packs of elements, and access to memory.
 
 #ifndef PG_EMULATOR  // The emulator keeps loops rolled, and checks each access through the hooks.
 #define PG_UNROLL _Pragma("unroll")
@@ -10,16 +10,26 @@
 
 using s8 = signed char;
 using u8 = unsigned char;
+using s16 = short;
 using u16 = unsigned short;
 using s32 = int;
 using u32 = unsigned;
 using s64 = long long;
 using u64 = unsigned long long;
 using f32 = float;
+using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
 struct tf32 { u32 bits; };  // An f32 whose low 13 bits are clear.
+struct HalfPair { u32 bits; };  // Two f16 sums in one register.
+// One element of a packed type is a byte of values that are neighbours along k, lowest bits first.
+struct s4 { u8 bits; };
+struct u4 { u8 bits; };
+struct b1 { u8 bits; };
+template <class T> struct Complex { T real, imaginary; };
 
+template <class T> constexpr bool is_complex = false;
+template <class T> constexpr bool is_complex<Complex<T>> = true;
 template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
 
@@ -42,27 +52,32 @@ template <class T, int N>
 struct Pack {
   static constexpr int BYTES = N * sizeof(T);
   static constexpr int WORDS = (BYTES + 3) / 4;
-  static constexpr u32 PER_WORD = 4 / sizeof(T);
+  static constexpr u32 PER_WORD = larger<u32>(1, 4 / sizeof(T));
   using Bits = typename UnsignedOf<sizeof(T)>::Type;
 
   alignas(BYTES % 16 == 0 ? 16 : BYTES % 8 == 0 ? 8 : 4) u32 words[WORDS];
 
+  static PG_CONSTEXPR u32 word(u32 i) { return i * sizeof(T) / 4; }
+  static PG_CONSTEXPR u32 shift(u32 i) { return i * sizeof(T) % 4 * 8; }
+
   PG_DEVICE T get(u32 i) const {
-    return same_bits<T>(Bits(words[i / PER_WORD] >> i % PER_WORD * 8 * sizeof(T)));
+    if constexpr (sizeof(T) > 4) return same_bits<T>(part<1>(i));
+    else return same_bits<T>(Bits(words[word(i)] >> shift(i)));
   }
 
   // Element i must still be zero.
   PG_DEVICE void put(u32 i, T value) {
-    words[i / PER_WORD] |= u32(same_bits<Bits>(value)) << i % PER_WORD * 8 * sizeof(T);
+    if constexpr (sizeof(T) > 4) put(i, same_bits<Pack<T, 1>>(value));
+    else words[word(i)] |= u32(same_bits<Bits>(value)) << shift(i);
   }
 
   // Elements first to first + COUNT must still be zero.
   template <int COUNT>
   PG_DEVICE void put(u32 first, const Pack<T, COUNT>& part) {
     if constexpr (Pack<T, COUNT>::BYTES < 4) {
-      words[first / PER_WORD] |= part.words[0] << first % PER_WORD * 8 * sizeof(T);
+      words[word(first)] |= part.words[0] << shift(first);
     } else {
-      PG_UNROLL for (int w = 0; w < part.WORDS; ++w) words[first / PER_WORD + w] = part.words[w];
+      PG_UNROLL for (int w = 0; w < part.WORDS; ++w) words[word(first) + w] = part.words[w];
     }
   }
 
@@ -70,58 +85,17 @@ struct Pack {
   template <int COUNT>
   PG_DEVICE Pack<T, COUNT> part(u32 first) const {
     Pack<T, COUNT> result;
-    PG_UNROLL for (int w = 0; w < result.WORDS; ++w) result.words[w] = words[first / PER_WORD + w];
+    PG_UNROLL for (int w = 0; w < result.WORDS; ++w) result.words[w] = words[word(first) + w];
     return result;
   }
 };
 
-// Rounds an f32 to nearest even, so that its low DROPPED bits are clear.
-template <int DROPPED>
-PG_DEVICE u32 round_low_bits(float value) {
-  constexpr u32 LOW = (1u << DROPPED) - 1;
-  const u32 bits = same_bits<u32>(value);
-  // Rounding could carry a NaN's payload into its sign, or leave an infinity.
-  return (value != value ? 0x7fffffffu : bits + LOW / 2 + (bits >> DROPPED & 1)) & ~LOW;
+template <class T>
+PG_DEVICE Pack<T, 1> pack_of(T value) {
+  Pack<T, 1> pack = {};
+  pack.put(0, value);
+  return pack;
 }
-
-#if !PG_BF16_CONVERT
-PG_DEVICE u32 floats_to_bfloats(float low, float high) {
-  return round_low_bits<16>(low) >> 16 | round_low_bits<16>(high);
-}
-#endif
-
-// Floats round to nearest even, and integers saturate.
-template <class To, class From>
-PG_DEVICE To convert(From value) {
-  if constexpr (same_type<To, From>) return value;
-  else if constexpr (same_type<From, f16>) return convert<To>(half_to_float(value.bits));
-  else if constexpr (same_type<From, bf16>) return convert<To>(same_bits<f32>(u32(value.bits) << 16));
-  else if constexpr (same_type<From, tf32>) return convert<To>(same_bits<f32>(value.bits));
-  else if constexpr (same_type<To, f16>) return {u16(floats_to_halves(value, 0))};
-  else if constexpr (same_type<To, bf16>) return {u16(floats_to_bfloats(value, 0))};
-  else if constexpr (same_type<To, tf32>) return {round_low_bits<13>(value)};
-  else if constexpr (same_type<To, s8>) return To(larger<s32>(-128, smaller<s32>(value, 127)));
-  else if constexpr (same_type<To, u8>) return To(larger<s32>(0, smaller<s32>(value, 255)));
-  else return To(value);
-}
-
-template <class To, class From, int N>
-PG_DEVICE Pack<To, N> convert_all(const From (&values)[N]) {
-  Pack<To, N> result = {};
-  if constexpr (N % 2 == 0 && (same_type<To, f16> || same_type<To, bf16>)) {
-    PG_UNROLL for (int i = 0; i < N; i += 2) {
-      result.words[i / 2] = same_type<To, f16> ? floats_to_halves(values[i], values[i + 1])
-                                               : floats_to_bfloats(values[i], values[i + 1]);
-    }
-  } else {
-    PG_UNROLL for (int i = 0; i < N; ++i) result.put(i, convert<To>(values[i]));
-  }
-  return result;
-}
-
-// Integers wrap around, as they do in the matrix instructions.
-PG_DEVICE s32 multiply_add(s32 a, s32 b, s32 c) { return s32(u32(a) * u32(b) + u32(c)); }
-PG_DEVICE f32 multiply_add(f32 a, f32 b, f32 c) { return a * b + c; }
 
 // Each of these is one access of at most 16 bytes, aligned to its size.
 template <class T, int N>

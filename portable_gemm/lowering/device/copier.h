@@ -25,7 +25,8 @@ struct StridedReader {
 
   PG_DEVICE Source at(int outer, int inner) const {
     const int mn = Op::K_MAJOR ? outer : inner, k = Op::K_MAJOR ? inner : outer;
-    return {origin + outer * outer_stride() + inner * inner_stride(),
+    return {origin + outer * outer_stride() + inner * inner_stride() +
+                interleaving<Op::INTERLEAVE, typename Op::Stored>(inner, inner_stride()),
             mn < mn_left && k < within(k_left, TILE_K)};
   }
 
@@ -38,7 +39,7 @@ struct StridedReader {
 
   // Element-wise access costs the same for any stride, which serves stepped and reversed views.
   PG_DEVICE s64 inner_stride() const {
-    if constexpr (Op::ALIGNMENT > 1) return sizeof(typename Op::Element);
+    if constexpr (Op::ALIGNMENT > 1 && Op::INTERLEAVE == 1) return sizeof(typename Op::Stored);
     else return Op::K_MAJOR ? k_stride : mn_stride;
   }
 };
@@ -50,6 +51,7 @@ PG_CONSTEXPR int common_divisor(int a, int b) { return b == 0 ? a : common_divis
 template <class Op, class Reader>
 struct Copier {
   using T = typename Op::Element;
+  using Stored = typename Op::Stored;  // Wider than T if operands are rounded on their way.
   static constexpr int CHUNK = 16 / sizeof(T);
   // The threads cover the tile in patches of DOWN rows by ACROSS chunks.
   static constexpr int ACROSS = common_divisor(Op::INNER / CHUNK, THREADS);
@@ -58,7 +60,7 @@ struct Copier {
   static constexpr int PATCHES = (Op::OUTER + DOWN - 1) / DOWN * PATCHES_ACROSS;
 
   Reader reader;
-  Pack<T, CHUNK> held[Op::ASYNC ? 1 : PATCHES];
+  Pack<Stored, CHUNK> held[Op::ASYNC ? 1 : PATCHES];
 
   static PG_DEVICE u32 outer(int patch) {
     return thread_index() / ACROSS + patch / PATCHES_ACROSS * DOWN;
@@ -85,8 +87,8 @@ struct Copier {
           copy_async<Op::ALIGNMENT * sizeof(T)>(offset, source.address, source.valid);
 #endif
         } else {
-          Pack<T, Op::ALIGNMENT> loaded = {};
-          if (source.valid) loaded = load_global<T, Op::ALIGNMENT>(source.address);
+          Pack<Stored, Op::ALIGNMENT> loaded = {};
+          if (source.valid) loaded = load_global<Stored, Op::ALIGNMENT>(source.address);
           held[patch].put(i, loaded);
         }
       }
@@ -94,10 +96,20 @@ struct Copier {
     reader.next_tile();
   }
 
+  static PG_DEVICE Pack<T, CHUNK> rounded(const Pack<Stored, CHUNK>& chunk) {
+    if constexpr (same_type<T, Stored>) {
+      return chunk;
+    } else {
+      Stored values[CHUNK];
+      PG_UNROLL for (int i = 0; i < CHUNK; ++i) values[i] = chunk.get(i);
+      return convert_all<T>(values);
+    }
+  }
+
   PG_DEVICE void finish(int stage) const {
     if constexpr (!Op::ASYNC) {
       PG_UNROLL for (int patch = 0; patch < PATCHES; ++patch) {
-        if (in_tile(patch)) store_shared(place(stage, patch), held[patch]);
+        if (in_tile(patch)) store_shared(place(stage, patch), rounded(held[patch]));
       }
     }
   }

@@ -1,37 +1,5 @@
 // activation(alpha * sum + beta * c + bias), rounded once to the result's type.
 
-// Every comparison here is false for a NaN, which therefore passes through.
-template <class T> PG_DEVICE T no_activation(T x) { return x; }
-template <class T> PG_DEVICE T relu(T x) { return x < 0 ? T(0) : x; }
-template <class T> PG_DEVICE T relu6(T x) { return x > 6 ? T(6) : relu(x); }
-
-// x * Phi(x), written as relu(x) - t * Phi(-t) for t = |x| so that nothing cancels. The polynomial
-// is a weighted minimax fit of log2(Phi(-t)), and keeps the result's absolute error near 1e-7.
-PG_DEVICE float gelu(float x) {
-  const float t = smaller(larger(x, -x), 16.0f);  // Phi(-16) is zero in f32; infinity * 0 is not.
-  float exponent = -7.34375817e-07f;
-  exponent = exponent * t + 1.33036856e-05f;
-  exponent = exponent * t - 6.00487874e-05f;
-  exponent = exponent * t - 4.40754287e-04f;
-  exponent = exponent * t + 7.44884461e-03f;
-  exponent = exponent * t - 5.27457781e-02f;
-  exponent = exponent * t - 4.59135473e-01f;
-  exponent = exponent * t - 1.15111196f;
-  return relu(x) - t * power_of_two(exponent * t - 1.0f);
-}
-
-// x * sigmoid(gate). Where the sigmoid is zero so is the result, for an infinite x too.
-PG_DEVICE float gated(float x, float gate) {
-  constexpr float LOG2_E = 1.44269504f;
-  const float sigmoid = reciprocal(1.0f + power_of_two(-LOG2_E * gate));
-  return sigmoid == 0 ? 0.0f : x * sigmoid;
-}
-
-PG_DEVICE float silu(float x) { return gated(x, x); }
-
-// (1 + tanh(u)) / 2 is sigmoid(2u), for u = sqrt(2 / pi) * (x + 0.044715 * x^3).
-PG_DEVICE float gelu_tanh(float x) { return gated(x, x * (1.59576912f + 0.0713548163f * x * x)); }
-
 // Where a thread's first value lies in the result.
 struct Place {
   s64 outer_batch, inner_batch, m, n;
@@ -47,32 +15,45 @@ struct OneRun {
   static PG_CONSTEXPR int column(int i) { return IN_A_ROW ? i : 0; }
 };
 
-// Adds factor times a matrix of T, in accesses of WIDTH elements.
-template <class T, class Spread, int WIDTH>
-PG_DEVICE void add_runs(Compute (&values)[Spread::COUNT], Compute factor, const char* first,
-                        const Strides& strides, int rows, int columns) {
-  PG_UNROLL for (int i = 0; i < Spread::COUNT; i += WIDTH) {
-    const int row = Spread::row(i), column = Spread::column(i);
-    Pack<T, WIDTH> run = {};
-    if (row < rows && column < columns) {
-      run = load_global<T, WIDTH>(first + strides.offset(0, 0, row, column));
-    }
-    PG_UNROLL for (int j = 0; j < WIDTH; ++j) {
-      values[i + j] = multiply_add(factor, convert<Compute>(run.get(j)), values[i + j]);
+// Neighbouring elements of a matrix: of both its planes, if it is planar.
+template <class T, int N>
+struct Run {
+  Pack<T, N> real = {}, imaginary = {};
+
+  PG_DEVICE void load(const char* address, s64 to_imaginary) {
+    real = load_global<T, N>(address);
+    if constexpr (PLANAR) imaginary = load_global<T, N>(address + to_imaginary);
+  }
+
+  template <class To>
+  PG_DEVICE To get(int i) const {
+    if constexpr (PLANAR) {
+      using Part = decltype(To::real);
+      return {widen<Part>(real.get(i)), widen<Part>(imaginary.get(i))};
+    } else {
+      return widen<To>(real.get(i));
     }
   }
-}
+};
 
-template <class T, class Spread>
-PG_DEVICE void add_matrix(Compute (&values)[Spread::COUNT], Compute factor, const char* matrix,
-                          const Strides& strides, const Arguments& args, const Place& place) {
-  constexpr int WIDTH = smaller<int>(Spread::RUN, 16 / sizeof(T));
-  const char* first = matrix + strides.offset(place.outer_batch, place.inner_batch, place.m, place.n);
-  const int rows = within(args.m - place.m, TILE_M), columns = within(args.n - place.n, TILE_N);
-  if (WIDTH > 1 && (Spread::ALONG_ROW ? strides.run_along : strides.run_down) >= WIDTH) {
-    add_runs<T, Spread, WIDTH>(values, factor, first, strides, rows, columns);
-  } else {
-    add_runs<T, Spread, 1>(values, factor, first, strides, rows, columns);
+// Where a thread's values of c or of the bias are, and how many rows and columns of them exist.
+struct Window {
+  const char* first;
+  const Strides& strides;
+  s64 to_imaginary;
+  int rows, columns;
+};
+
+// Calls use(i, value) for each of a thread's values of a matrix of T, in accesses of WIDTH elements.
+template <class T, class Spread, int WIDTH, class Use>
+PG_DEVICE void read_runs(const Window& window, Use use) {
+  PG_UNROLL for (int i = 0; i < Spread::COUNT; i += WIDTH) {
+    const int row = Spread::row(i), column = Spread::column(i);
+    Run<T, WIDTH> run;
+    if (row < window.rows && column < window.columns) {
+      run.load(window.first + window.strides.offset(0, 0, row, column), window.to_imaginary);
+    }
+    PG_UNROLL for (int j = 0; j < WIDTH; ++j) use(i + j, run.template get<Compute>(j));
   }
 }
 
@@ -81,19 +62,61 @@ struct Epilogue {
   Compute alpha, beta;
 
   PG_DEVICE explicit Epilogue(const Arguments& args)
-      : args(args), alpha(args.alpha.get()), beta(args.c ? args.beta.get() : 0) {}
+      : args(args), alpha(args.alpha.get()), beta(args.c ? args.beta.get() : Compute{}) {}
+
+  template <class T, class Spread, class Use>
+  PG_DEVICE void read(const char* matrix, const Strides& strides, s64 to_imaginary,
+                      const Place& place, Use use) const {
+    constexpr int WIDTH = smaller<int>(Spread::RUN, 16 / sizeof(T));
+    const Window window = {
+        matrix + strides.offset(place.outer_batch, place.inner_batch, place.m, place.n), strides,
+        to_imaginary, within(args.m - place.m, TILE_M), within(args.n - place.n, TILE_N)};
+    if (WIDTH > 1 && (Spread::ALONG_ROW ? strides.run_along : strides.run_down) >= WIDTH) {
+      read_runs<T, Spread, WIDTH>(window, use);
+    } else {
+      read_runs<T, Spread, 1>(window, use);
+    }
+  }
 
   template <class Spread>
-  PG_DEVICE Pack<Result, Spread::COUNT> apply(const Sum (&sums)[Spread::COUNT],
-                                              const Place& place) const {
-    Compute values[Spread::COUNT];
+  PG_DEVICE void compute(Compute (&values)[Spread::COUNT], const Total (&sums)[Spread::COUNT],
+                         const Place& place) const {
     PG_UNROLL for (int i = 0; i < Spread::COUNT; ++i) {
-      values[i] = multiply_add(alpha, convert<Compute>(sums[i]), Compute(0));
+      values[i] = multiply_add(alpha, widen<Compute>(sums[i]), Compute{});
     }
     // With beta = 0, C may hold anything, NaN included, so it must not be read.
-    if (beta != 0) add_matrix<Addend, Spread>(values, beta, args.c, args.c_strides, args, place);
-    if (args.bias) add_matrix<Bias, Spread>(values, 1, args.bias, args.bias_strides, args, place);
+    if (!is_zero(beta)) {
+      read<Addend, Spread>(args.c, args.c_strides, args.imaginary.c, place,
+                           [&](int i, Compute c) { values[i] = multiply_add(beta, c, values[i]); });
+    }
+    if (args.bias) {
+      read<Bias, Spread>(args.bias, args.bias_strides, args.imaginary.bias, place,
+                         [&](int i, Compute bias) { values[i] = add(bias, values[i]); });
+    }
     PG_UNROLL for (int i = 0; i < Spread::COUNT; ++i) values[i] = PG_ACTIVATION(values[i]);
-    return convert_all<Result>(values);
+  }
+
+  // Finishes one run of the result, and stores it in D's outer batch `result_batch`.
+  template <int COUNT>
+  PG_DEVICE void store(const Total (&sums)[COUNT], const Place& place, s64 result_batch) const {
+    Compute values[COUNT];
+    compute<OneRun<COUNT, RESULT_ROW_MAJOR>>(values, sums, place);
+    const Strides& strides = args.d_strides;
+    char* address = args.d + strides.offset(result_batch, place.inner_batch, place.m, place.n) +
+                    interleaving<RESULT_INTERLEAVE, Result>(RESULT_ROW_MAJOR ? place.n : place.m,
+                                                            RESULT_ROW_MAJOR ? strides.column : strides.row);
+    store_values(address, values);
+  }
+
+  template <class T, int COUNT>
+  PG_DEVICE void store_values(char* address, const T (&values)[COUNT]) const {
+    if constexpr (PLANAR) {
+      decltype(T::real) real[COUNT], imaginary[COUNT];
+      PG_UNROLL for (int i = 0; i < COUNT; ++i) real[i] = values[i].real, imaginary[i] = values[i].imaginary;
+      store_global(address, convert_all<Result>(real));
+      store_global(address + args.imaginary.d, convert_all<Result>(imaginary));
+    } else {
+      store_global(address, convert_all<Result>(values));
+    }
   }
 };

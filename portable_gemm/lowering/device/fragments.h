@@ -50,7 +50,7 @@ struct Fragment {
     } else {
       PG_UNROLL for (int i = 0; i < Op::ELEMENTS; ++i) {
         const auto rounded = convert<typename Op::Rounded>(loaded.get(Op::loaded_at(first + i)));
-        result.put(i, convert<typename Op::Input>(rounded));
+        result.put(i, widen<typename Op::Input>(Op::CONJUGATE ? conjugate(rounded) : rounded));
       }
     }
     return result;

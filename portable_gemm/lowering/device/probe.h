@@ -4,20 +4,20 @@
 template <class T, int N>
 PG_DEVICE Pack<T, N> load_own(const char* packs, u32 lane) {
   Pack<T, N> pack = {};
-  PG_UNROLL for (int i = 0; i < N; ++i) pack.put(i, load_global<T, 1>(packs + (lane * N + i) * sizeof(T)));
+  PG_UNROLL for (int i = 0; i < N; ++i) {
+    pack.put(i, load_global<T, 1>(packs + (lane * N + i) * sizeof(T)));
+  }
   return pack;
 }
 
 PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
   const u32 lane = block_index() * THREADS + thread_index();
-  const auto start = load_own<Sum, SUMS>(args.d, lane);
-  Sum sums[SUMS];
-  PG_UNROLL for (int i = 0; i < SUMS; ++i) sums[i] = start.get(i);
+  const auto start = load_own<SumRegister, SUM_REGISTERS>(args.d, lane);
+  SumRegister sums[SUM_REGISTERS];
+  PG_UNROLL for (int i = 0; i < SUM_REGISTERS; ++i) sums[i] = start.get(i);
   multiply(sums, load_own<A::Input, A::ELEMENTS>(args.a, lane),
            load_own<B::Input, B::ELEMENTS>(args.b, lane));
   PG_UNROLL for (int i = 0; i < SUMS; ++i) {
-    Pack<Sum, 1> sum = {};
-    sum.put(0, sums[i]);
-    store_global(args.d + (lane * SUMS + i) * sizeof(Sum), sum);
+    store_global(args.d + (lane * SUMS + i) * sizeof(Sum), pack_of(sum_at(sums, i)));
   }
 }

@@ -9,14 +9,15 @@ PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
   if (place.outer_batch >= args.outer_batches) return;
 
   Epilogue epilogue(args);
-  if (args.slices == 0) epilogue.alpha = 0;  // With no k there is no product, whatever alpha is.
-  const s64 slices = epilogue.alpha == 0 ? 0 : args.slices;
-  Sum sum[1] = {};
+  if (args.slices == 0) epilogue.alpha = {};  // With no k there is no product, whatever alpha is.
+  const s64 slices = is_zero(epilogue.alpha) ? 0 : args.slices;
+  Total sum[1] = {};
   for (s64 slice = 0; slice < slices; ++slice) {
     const s64 batch = slice * args.outer_batches + place.outer_batch;
     const s64 offset = args.a_strides.offset(batch, place.inner_batch, place.m, place.n);
-    sum[0] = multiply_add(Sum(1), load_global<Sum, 1>(args.a + offset).get(0), sum[0]);
+    Run<Sum, 1> partial;
+    partial.load(args.a + offset, args.imaginary.a);
+    sum[0] = add(partial.get<Total>(0), sum[0]);
   }
-  const s64 offset = args.d_strides.offset(place.outer_batch, place.inner_batch, place.m, place.n);
-  store_global(args.d + offset, epilogue.apply<OneRun<1, true>>(sum, place));
+  epilogue.store(sum, place, place.outer_batch);
 }

@@ -2,9 +2,10 @@
 
 struct Work {
   s64 outer_batch, inner_batch;
-  s64 result_batch;  // D's outer batch. Under split-K, each slice has outer batches of its own.
+  s64 result_batch;  // D's outer batch. Under parallel split-K, each slice has some of its own.
   s64 m, n, k;       // Where the tile and its slice start.
   s64 k_extent;
+  s64 slice, tile;   // `tile` counts through all batches, and starts again with each slice.
 
   PG_DEVICE s64 steps() const { return u64(k_extent + TILE_K - 1) / TILE_K; }
 };
@@ -12,6 +13,10 @@ struct Work {
 // Tiles that run at the same time should share rows of A and columns of B in the L2 cache, so they
 // are walked down bands of a few rows rather than across the whole matrix.
 constexpr u64 BAND_ROWS = 8;
+
+PG_DEVICE s64 tiles_per_slice(const Arguments& args) {
+  return args.tiles_m * args.tiles_n * args.outer_batches * args.inner_batches;
+}
 
 // `rank` is the block's place in its cluster.
 PG_DEVICE Work locate_work(const Arguments& args, u64 index, u32 rank, Compute alpha) {
@@ -26,13 +31,15 @@ PG_DEVICE Work locate_work(const Arguments& args, u64 index, u32 rank, Compute a
   if (matrix != 0) {  // Most problems are one matrix, and divisions are slow.
     work.result_batch = matrix / args.inner_batches;
     work.inner_batch = matrix - work.result_batch * args.inner_batches;
-    const u64 slice = u64(work.result_batch) / args.outer_batches;
-    work.outer_batch = work.result_batch - slice * args.outer_batches;
-    work.k = slice * args.slice_k;
+    work.slice = u64(work.result_batch) / args.outer_batches;
+    work.outer_batch = work.result_batch - work.slice * args.outer_batches;
+    work.k = work.slice * args.slice_k;
+    if (SPLIT_K != PARALLEL) work.result_batch = work.outer_batch;
   }
+  work.tile = (index - work.slice * tiles_per_slice(args)) * CLUSTER_M * CLUSTER_N + rank;
   work.m = (row * CLUSTER_M + rank % CLUSTER_M) * TILE_M;
   work.n = (column * CLUSTER_N + rank / CLUSTER_M) * TILE_N;
   // With alpha = 0, A and B may hold anything, NaN included, so they must not be read.
-  work.k_extent = alpha == 0 ? 0 : smaller(args.slice_k, args.k - work.k);
+  work.k_extent = is_zero(alpha) ? 0 : smaller(args.slice_k, args.k - work.k);
   return work;
 }

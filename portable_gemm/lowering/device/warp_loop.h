@@ -1,18 +1,18 @@
 // The main loop of every target: a block computes one tile of the result, each warp a part of it.
 
-PG_DEVICE void multiply_fragments(WarpSums& sums, const Fragment<A>& a, const Fragment<B>& b) {
+PG_DEVICE void multiply_fragments(SumRegister* sums, const Fragment<A>& a, const Fragment<B>& b) {
   PG_UNROLL for (int step = 0; step < FRAGMENT_STEPS; ++step) {
     Fragment<B>::Input b_inputs[B::TILES];
     PG_UNROLL for (int j = 0; j < B::TILES; ++j) b_inputs[j] = b.input(j, step);
     PG_UNROLL for (int i = 0; i < A::TILES; ++i) {
       const Fragment<A>::Input a_input = a.input(i, step);
-      PG_UNROLL for (int j = 0; j < B::TILES; ++j) multiply(sums[i][j], a_input, b_inputs[j]);
+      PG_UNROLL for (int j = 0; j < B::TILES; ++j) multiply(sums + first_register(i, j), a_input, b_inputs[j]);
     }
   }
 }
 
 template <class ReaderA, class ReaderB>
-PG_DEVICE void main_loop(WarpSums& sums, const ReaderA& a_reader, const ReaderB& b_reader,
+PG_DEVICE void main_loop(SumRegister* sums, const ReaderA& a_reader, const ReaderB& b_reader,
                          s64 steps, const WarpPlace& warp) {
   // How many tiles the copies run ahead. With one stage, registers serve as the second.
   constexpr int AHEAD = larger(STAGES - 1, 1);
@@ -49,19 +49,77 @@ PG_DEVICE void main_loop(WarpSums& sums, const ReaderA& a_reader, const ReaderB&
   wait_for_copies<0>();
 }
 
-PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
-  const WarpPlace warp;
-  const Work work = locate_work(args, args.first_work + block_index(), 0, args.alpha.get());
+// Adds the product of one plane of A, `a_plane` bytes from the first, and one of B.
+PG_DEVICE void add_product(SumRegister* sums, const Arguments& args, const Work& work,
+                           const WarpPlace& warp, s64 a_plane, s64 b_plane) {
   const StridedReader<A> a = {
-      args.a + args.a_strides.offset(work.outer_batch, work.inner_batch, work.m, work.k),
+      args.a + a_plane + args.a_strides.offset(work.outer_batch, work.inner_batch, work.m, work.k),
       args.a_strides.row, args.a_strides.column, work.k_extent, within(args.m - work.m, TILE_M)};
   const StridedReader<B> b = {
-      args.b + args.b_strides.offset(work.outer_batch, work.inner_batch, work.k, work.n),
+      args.b + b_plane + args.b_strides.offset(work.outer_batch, work.inner_batch, work.k, work.n),
       args.b_strides.column, args.b_strides.row, work.k_extent, within(args.n - work.n, TILE_N)};
+  main_loop(sums, a, b, work.steps(), warp);
+}
+
+// One plane of a complex product is the sum of two real products, each with a sign. The sums are
+// negated rather than an operand, which an integer type might have no room for.
+template <bool FIRST_NEGATIVE, bool SECOND_NEGATIVE>
+PG_DEVICE void add_plane(SumRegister* sums, const Arguments& args, const Work& work,
+                         const WarpPlace& warp, bool is_imaginary) {
+  PG_ROLLED for (int term = 0; term < 2; ++term) {
+    block_barrier();  // The product before may still be reading the stages.
+    add_product(sums, args, work, warp, term * args.imaginary.a, (term ^ is_imaginary) * args.imaginary.b);
+    if (term == 0 ? FIRST_NEGATIVE != SECOND_NEGATIVE : SECOND_NEGATIVE) {
+      PG_UNROLL for (int i = 0; i < PLANE_REGISTERS; ++i) sums[i] = negate(sums[i]);
+    }
+  }
+}
+
+struct WholeBlock {
+  PG_DEVICE void meet() const { block_barrier(); }
+
+  PG_DEVICE u32 share(u32 value) const {
+    if (thread_index() == 0) store_shared(0, pack_of(value));
+    block_barrier();
+    return load_shared<u32, 1>(0).get(0);
+  }
+};
+
+// In an array, each problem has an entry of the table, which says where its share of the work starts.
+// Where the launch has matrices of its own, they are arrays of addresses, one for each problem.
+PG_DEVICE Arguments problem_at(const Arguments& launch, s64 index) {
+  if constexpr (!IS_ARRAY) return launch;
+  s64 low = 0;
+  for (s64 high = launch.outer_batches; high - low > 1;) {
+    const s64 middle = (low + high) / 2;
+    (launch.table[middle].first_work <= index ? low : high) = middle;
+  }
+  PG_WATCH_GLOBAL(&launch.table[low].blocks, 8, false);
+  Arguments args = launch.table[low];
+  const auto listed = [&](const char* addresses) { return load_global<char*, 1>(addresses + 8 * low).get(0); };
+  if (launch.a) args.a = listed(launch.a), args.b = listed(launch.b), args.d = listed(launch.d);
+  if (launch.c) args.c = listed(launch.c);
+  return args;
+}
+
+PG_KERNEL(THREADS) void portable_gemm(const Arguments launch) {
+  const WarpPlace warp;
+  const s64 index = launch.first_work + block_index();
+  const Arguments args = problem_at(launch, index);
+  const Work work = locate_work(args, index - (IS_ARRAY ? args.first_work : 0), 0, args.alpha.get());
 
   WarpSums sums = {};
   PG_WATCH_MAIN_LOOP(true);
-  main_loop(sums, a, b, work.steps(), warp);
+  if constexpr (PLANAR) {
+    add_plane<false, A::CONJUGATE == B::CONJUGATE>(sums, args, work, warp, false);
+    add_plane<B::CONJUGATE, A::CONJUGATE>(sums + PLANAR * PLANE_REGISTERS, args, work, warp, true);
+  } else {
+    add_product(sums, args, work, warp, 0, 0);
+  }
   PG_WATCH_MAIN_LOOP(false);
-  store_tile(Epilogue(args), work, sums, warp);
+
+  const Arguments ending = problem_at(launch, index);  // Read again, to spare the loop's registers.
+  if (add_slices<THREADS, 1>(sums, ending, work, thread_index(), WholeBlock{})) {
+    store_tile(Epilogue(ending), work, sums, warp);
+  }
 }

@@ -10,13 +10,24 @@ struct WarpPlace {
         n(index / WARPS_M % WARPS_N), k(WARPS_K == 1 ? 0 : index / (WARPS_M * WARPS_N)) {}
 };
 
-using WarpSums = Sum[A::TILES][B::TILES][SUMS];
+// A lane's sums: those of each instruction's tile in turn, and for a planar kernel, each plane's.
+constexpr int PLANE_REGISTERS = A::TILES * B::TILES * SUM_REGISTERS;
+using WarpSums = SumRegister[(PLANAR ? 2 : 1) * PLANE_REGISTERS];
+
+PG_CONSTEXPR int first_register(int i, int j) { return (i * B::TILES + j) * SUM_REGISTERS; }
+
+template <class T = Total>
+PG_DEVICE T total_at(const WarpSums& sums, int i, int j, int e) {
+  const SumRegister* tile = sums + first_register(i, j);
+  if constexpr (PLANAR) return {sum_at(tile, e), sum_at(tile + PLANE_REGISTERS, e)};
+  else return sum_at(tile, e);
+}
 
 constexpr int PASSES = RESULT_ROW_MAJOR ? A::TILES : B::TILES;
 constexpr int LINE_LENGTH = RESULT_ROW_MAJOR ? WARP_N : WARP_M;
 
 PG_DEVICE int staging_offset(u32 warp, u32 line, u32 along) {
-  return (warp * STAGING_LINES + line) * STAGING_PITCH + along * sizeof(Sum);
+  return (warp * STAGING_LINES + line) * STAGING_PITCH + along * sizeof(Total);
 }
 
 PG_DEVICE void stage_sums(const WarpSums& sums, int pass, const WarpPlace& warp) {
@@ -30,8 +41,7 @@ PG_DEVICE void stage_sums(const WarpSums& sums, int pass, const WarpPlace& warp)
         const u32 along = RESULT_ROW_MAJOR
             ? B::position(n) + B::position(j * INSTRUCTION_N + sum_n(0, e))
             : A::position(m) + A::position(i * INSTRUCTION_M + sum_m(0, e));
-        const Pack<Sum, 1> sum = {{same_bits<u32>(sums[i][j][e])}};
-        store_shared(staging_offset(warp.index, line, along), sum);
+        store_shared(staging_offset(warp.index, line, along), pack_of(total_at(sums, i, j, e)));
       }
     }
   }
@@ -39,14 +49,14 @@ PG_DEVICE void stage_sums(const WarpSums& sums, int pass, const WarpPlace& warp)
 
 // Warps that share a tile and differ in k are added here, always in the same order.
 template <int RUN>
-PG_DEVICE void gather_sums(Sum (&sums)[RUN], const WarpPlace& warp, u32 line, u32 along) {
-  constexpr int WIDTH = smaller<int>(RUN, 16 / sizeof(Sum));
+PG_DEVICE void gather_sums(Total (&sums)[RUN], const WarpPlace& warp, u32 line, u32 along) {
+  constexpr int WIDTH = smaller<int>(RUN, 16 / sizeof(Total));
   PG_UNROLL for (int k = 0; k < WARPS_K; ++k) {
     const u32 from = (k * WARPS_N + warp.n) * WARPS_M + warp.m;
     PG_UNROLL for (int i = 0; i < RUN; i += WIDTH) {
-      const auto part = load_shared<Sum, WIDTH>(staging_offset(from, line, along + i));
+      const auto part = load_shared<Total, WIDTH>(staging_offset(from, line, along + i));
       PG_UNROLL for (int j = 0; j < WIDTH; ++j) {
-        sums[i + j] = k == 0 ? part.get(j) : multiply_add(Sum(1), part.get(j), sums[i + j]);
+        sums[i + j] = k == 0 ? part.get(j) : add(part.get(j), sums[i + j]);
       }
     }
   }
@@ -64,10 +74,9 @@ PG_DEVICE void store_lines(const Epilogue& epilogue, const Work& work, int pass,
                          work.m + warp.m * WARP_M + (RESULT_ROW_MAJOR ? A::position(across) : along),
                          work.n + warp.n * WARP_N + (RESULT_ROW_MAJOR ? along : B::position(across))};
     if (place.m >= args.m || place.n >= args.n) continue;
-    Sum sums[RUN];
+    Total sums[RUN];
     gather_sums(sums, warp, line, along);
-    const s64 offset = args.d_strides.offset(work.result_batch, work.inner_batch, place.m, place.n);
-    store_global(args.d + offset, epilogue.apply<OneRun<RUN, RESULT_ROW_MAJOR>>(sums, place));
+    epilogue.store(sums, place, work.result_batch);
   }
 }
 

@@ -18,6 +18,7 @@ unsigned pg_emu_shuffle(unsigned value, int from_lane);
 float pg_emu_half_to_float(unsigned short bits);
 unsigned short pg_emu_float_to_half(float value);
 unsigned short pg_emu_float_to_bfloat(float value);
+unsigned pg_emu_multiply_add_halves(unsigned a, unsigned b, unsigned c);
 
 // `name` is in PTX's style: a family, a shape such as m16n8k8, and the types of D, A and B.
 const void* pg_emu_find_instruction(const char* name);

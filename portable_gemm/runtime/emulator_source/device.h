@@ -17,6 +17,10 @@
 inline char* shared_base() { return pg_emu_shared(); }
 inline float half_to_float(unsigned short bits) { return pg_emu_half_to_float(bits); }
 
+inline unsigned multiply_add_halves(unsigned a, unsigned b, unsigned c) {
+  return pg_emu_multiply_add_halves(a, b, c);
+}
+
 inline unsigned floats_to_halves(float low, float high) {
   return pg_emu_float_to_half(low) | unsigned(pg_emu_float_to_half(high)) << 16;
 }

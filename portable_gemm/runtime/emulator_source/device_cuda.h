@@ -15,6 +15,9 @@ struct PgIndex { unsigned x; };
 #define PG_EMULATE_WARPGROUP(name, ...) pg_emu_multiply_async(PG_INSTRUCTION(name), __VA_ARGS__)
 
 inline void __syncthreads() { pg_emu_block_barrier(); }
+inline void __threadfence() {}
+inline unsigned atomicAdd(unsigned* counter, unsigned step) { return (*counter += step) - step; }
+inline unsigned __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned __shfl_sync(unsigned, unsigned value, int lane) { return pg_emu_shuffle(value, lane); }
 
 inline unsigned shared_address(int offset) { return offset; }
@@ -69,4 +72,4 @@ template <int COUNT> void take_registers() {}
 template <class Map> void prefetch_tensor_map(const Map&) {}
 inline void fence_for_copy_engine() {}
 inline void begin_multiplies() {}
-inline void pin(float&) {}
+template <class T> void pin(T&) {}

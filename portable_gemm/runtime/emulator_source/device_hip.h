@@ -15,6 +15,7 @@ using pg_s16x4 = short __attribute__((vector_size(8)));
 using pg_f32x2 = float __attribute__((vector_size(8)));
 using pg_s32x2 = int __attribute__((vector_size(8)));
 using pg_f32x4 = float __attribute__((vector_size(16)));
+using pg_f64x4 = double __attribute__((vector_size(32)));
 using pg_s32x4 = int __attribute__((vector_size(16)));
 
 #define PG_MATRIX_BUILTIN(builtin, Sums, Operand, instruction, ...) \
@@ -33,12 +34,14 @@ PG_MFMA(f32_16x16x16f16, pg_f32x4, pg_f16x4, "m16n16k16.f32.f16.f16")
 PG_MFMA(f32_16x16x16bf16_1k, pg_f32x4, pg_s16x4, "m16n16k16.f32.bf16.bf16")
 PG_MFMA(f32_16x16x8_xf32, pg_f32x4, pg_f32x2, "m16n16k8.f32.tf32.tf32")
 PG_MFMA(f32_16x16x4f32, pg_f32x4, float, "m16n16k4.f32.f32.f32")
+PG_MFMA(f64_16x16x4f64, pg_f64x4, double, "m16n16k4.f64.f64.f64")
 PG_MFMA(i32_16x16x16i8, pg_s32x4, int, "m16n16k16.s32.s8.s8")
 PG_MFMA(i32_16x16x32_i8, pg_s32x4, long, "m16n16k32.s32.s8.s8")
 #define PG_HAS__builtin_amdgcn_mfma_f32_16x16x16f16 1
 #define PG_HAS__builtin_amdgcn_mfma_f32_16x16x16bf16_1k 1
 #define PG_HAS__builtin_amdgcn_mfma_f32_16x16x8_xf32 1
 #define PG_HAS__builtin_amdgcn_mfma_f32_16x16x4f32 1
+#define PG_HAS__builtin_amdgcn_mfma_f64_16x16x4f64 1
 #define PG_HAS__builtin_amdgcn_mfma_i32_16x16x16i8 1
 #define PG_HAS__builtin_amdgcn_mfma_i32_16x16x32_i8 1
 

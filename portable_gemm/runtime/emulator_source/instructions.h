@@ -4,10 +4,11 @@
 #include <sstream>
 #include <string>
 
-enum class Type { F16, BF16, TF32, F32, S8, U8, S32 };
+enum class Type { F16, BF16, TF32, F32, F64, S8, U8, S32, S4, U4, B1 };
 
 static int bits_of(Type type) {
-  return type == Type::S8 || type == Type::U8 ? 8 : type == Type::F16 || type == Type::BF16 ? 16 : 32;
+  constexpr int BITS[] = {16, 16, 32, 32, 64, 8, 8, 32, 4, 4, 1};
+  return BITS[int(type)];
 }
 
 // Reads `count` elements into places[0], places[1], ... of `to`.
@@ -17,7 +18,17 @@ static void decode(Type type, const void* from, int count, const int* places, Va
     for (int i = 0; i < count; ++i) to[places[i]] = value_of(static_cast<const decltype(stored)*>(from)[i]);
   };
   const auto itself = [](auto value) { return value; };
+  const auto each_packed = [&](int bits, int sign) {
+    for (int i = 0; i < count; ++i) {
+      const int value = static_cast<const uint8_t*>(from)[i * bits / 8] >> i * bits % 8 & (1 << bits) - 1;
+      to[places[i]] = (value ^ sign) - sign;
+    }
+  };
   switch (type) {
+    case Type::S4: return each_packed(4, 8);
+    case Type::U4: return each_packed(4, 0);
+    case Type::B1: return each_packed(1, 0);
+    case Type::F64: return each(double(), itself);
     case Type::F16: return each(uint16_t(), [](uint16_t bits) { return half_value(bits); });
     case Type::BF16: return each(uint16_t(), [](uint32_t bits) { return same_bits<float>(bits << 16); });
     // The hardware ignores the low bits; it does not round them.
@@ -35,6 +46,7 @@ struct Instruction {
   std::string family;
   int m = 0, n = 0, k = 0, lanes = 32;
   int products = 1;  // Volta's instruction is four separate products.
+  std::vector<std::string> layouts;  // Of A and B, as PTX writes them: row or col.
   Type sum_type, a_type, b_type;
   // For each lane and element in turn, its place in row-major matrices, one for each product.
   std::vector<int> a_places, b_places, sum_places;
@@ -44,6 +56,7 @@ struct Instruction {
 
   Cell a_cell(int lane, int i) const {
     if (lanes == 64) return {lane % 16, k / 4 * (lane / 16) + i};
+    if (is_volta() && layouts[0] == "col") return {i + lane / 16 * 4, lane % 4, lane / 4 % 4};
     if (is_volta()) return {lane % 4 + lane / 16 * 4, i, lane / 4 % 4};
     const int per = in_register(), reg = i / per, row_halves = m / 8;
     return {lane / 4 + reg % row_halves * 8, lane % 4 * per + i % per + reg / row_halves * 4 * per};
@@ -51,6 +64,7 @@ struct Instruction {
 
   Cell b_cell(int lane, int i) const {
     if (lanes == 64) return {k / 4 * (lane / 16) + i, lane % 16};
+    if (is_volta() && layouts[1] == "row") return {lane % 4, i + lane / 16 * 4, lane / 4 % 4};
     if (is_volta()) return {i, lane % 4 + lane / 16 * 4, lane / 4 % 4};
     const int per = in_register();
     return {lane % 4 * per + i % per + i / per * 4 * per, lane / 4};
@@ -58,6 +72,8 @@ struct Instruction {
 
   Cell sum_cell(int lane, int i) const {
     if (family == "mmac") return {lane % 16, lane / 16 + 4 * i};
+    if (family == "mfma" && sum_type == Type::F64) return {lane / 16 + 4 * i, lane % 16};
+    if (is_volta() && sum_type == Type::F16) return {lane % 4 + lane / 16 * 4, i, lane / 4 % 4};
     if (family == "mfma") return {lane / 16 * 4 + i, lane % 16};
     if (is_volta()) return {(lane & 1) + (i & 2) + lane / 16 * 4, (i & 4) + (lane & 2) + (i & 1), lane / 4 % 4};
     return {lane / 32 * 16 + lane % 32 / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2};
@@ -79,13 +95,15 @@ struct Instruction {
 const void* pg_emu_find_instruction(const char* name) {
   static const std::map<std::string, Type> type_names = {
       {"f16", Type::F16}, {"bf16", Type::BF16}, {"tf32", Type::TF32}, {"f32", Type::F32},
-      {"s8", Type::S8},   {"u8", Type::U8},     {"s32", Type::S32}};
+      {"s8", Type::S8},   {"u8", Type::U8},     {"s32", Type::S32},   {"f64", Type::F64},
+      {"s4", Type::S4},   {"u4", Type::U4},     {"b1", Type::B1}};
   Instruction* found = new Instruction;
   std::vector<Type> types;
   std::istringstream words(name);
   std::getline(words, found->family, '.');
   for (std::string word; std::getline(words, word, '.');) {
     if (type_names.count(word)) types.push_back(type_names.at(word));
+    else if (word == "row" || word == "col") found->layouts.push_back(word);
     else sscanf(word.c_str(), "m%dn%dk%d", &found->m, &found->n, &found->k);
   }
   if (types.size() < 3 || !found->k) return nullptr;
@@ -100,7 +118,7 @@ const void* pg_emu_find_instruction(const char* name) {
   return found;
 }
 
-// Adds row-major a times b to the lanes' sums. Value is float, or unsigned so that integers wrap.
+// Adds row-major a times b to the lanes' sums. Integers are unsigned here, so that they wrap.
 template <class Value>
 static void add_product(const Instruction& op, const Value* a, const Value* b, Fiber* lanes, Value* d) {
   constexpr int STRIP = 8;  // Every n is a multiple of this, and a fixed length vectorises.
@@ -109,7 +127,9 @@ static void add_product(const Instruction& op, const Value* a, const Value* b, F
     for (int first = 0; first < op.n; first += STRIP) {
       Value strip[STRIP] = {};
       for (int k = 0; k < op.k; ++k) {
-        for (int j = 0; j < STRIP; ++j) strip[j] += a[row * op.k + k] * own_b[k * op.n + first + j];
+        const Value left = a[row * op.k + k], *right = own_b + k * op.n + first;
+        if (op.a_type == Type::B1) for (int j = 0; j < STRIP; ++j) strip[j] += left != right[j];
+        else for (int j = 0; j < STRIP; ++j) strip[j] += left * right[j];
       }
       memcpy(d + row * op.n + first, strip, sizeof strip);
     }
@@ -117,7 +137,12 @@ static void add_product(const Instruction& op, const Value* a, const Value* b, F
   const int count = op.sum_places.size() / op.lanes;
   for (int lane = 0; lane < op.lanes; ++lane) {
     Value* sums = static_cast<Value*>(lanes[lane].out);
-    for (int i = 0; i < count; ++i) sums[i] += d[op.sum_places[lane * count + i]];
+    uint16_t* halves = static_cast<uint16_t*>(lanes[lane].out);
+    for (int i = 0; i < count; ++i) {
+      const Value product = d[op.sum_places[lane * count + i]];
+      if (op.sum_type == Type::F16) halves[i] = pg_emu_float_to_half(half_value(halves[i]) + product);
+      else sums[i] += product;
+    }
   }
 }
 
@@ -140,6 +165,7 @@ void pg_emu_multiply(const void* instruction, void* sums, const void* a, const v
   fiber.out = sums, fiber.in_a = a, fiber.in_b = b;
   wave_collective([&](Fiber* lanes) {
     if (op->sum_type == Type::S32) multiply_registers<uint32_t>(*op, lanes);
+    else if (op->sum_type == Type::F64) multiply_registers<double>(*op, lanes);
     else multiply_registers<float>(*op, lanes);
   });
 }

@@ -19,16 +19,24 @@ static float half_value(uint16_t bits) {
 float pg_emu_half_to_float(unsigned short bits) { return half_value(bits); }
 
 // Rounds to nearest even by counting in units of the last place.
-static uint16_t round_to_16_bits(float value, int mantissa_bits) {
+static uint16_t round_to_16_bits(double value, int mantissa_bits) {
   const int bias = (1 << (14 - mantissa_bits)) - 1, infinity = (2 * bias + 1) << mantissa_bits;
   if (std::isnan(value)) return 0x7fff;
-  const uint32_t bits = same_bits<uint32_t>(value);
-  const int exponent = std::max(int(bits >> 23 & 0xff) - 127, 1 - bias);
+  const uint64_t bits = same_bits<uint64_t>(value);
+  const int exponent = std::clamp(int(bits >> 52 & 0x7ff) - 1023, 1 - bias, bias + 1);
   const double per_unit = same_bits<double>(uint64_t(1023 + mantissa_bits - exponent) << 52);
   const double units = std::min(std::rint(std::fabs(value) * per_unit), 65536.0);
   const int magnitude = ((exponent + bias - 1) << mantissa_bits) + int(units);
-  return (bits >> 16 & 0x8000) | std::min(magnitude, infinity);
+  return (bits >> 48 & 0x8000) | std::min(magnitude, infinity);
 }
 
 unsigned short pg_emu_float_to_half(float value) { return round_to_16_bits(value, 10); }
 unsigned short pg_emu_float_to_bfloat(float value) { return round_to_16_bits(value, 7); }
+
+unsigned pg_emu_multiply_add_halves(unsigned a, unsigned b, unsigned c) {
+  const auto one = [&](int shift) -> unsigned {
+    const double exact = double(half_value(a >> shift)) * half_value(b >> shift) + half_value(c >> shift);
+    return round_to_16_bits(exact, 10) << shift;
+  };
+  return one(0) | one(16);
+}

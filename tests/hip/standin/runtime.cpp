@@ -112,6 +112,12 @@ int hipMemcpyDtoHAsync(void* host, const void* device, size_t size, Stream* stre
   return memcpy(host, device, size), OK;
 }
 
+int hipMemsetAsync(void* device, int value, size_t size, Stream* stream) {
+  if (!is_device_memory(device, size) || !is_usable(stream)) return BAD_VALUE;
+  return memset(device, value, size), OK;
+}
+
+int hipStreamIsCapturing(Stream*, int* state) { return *state = 0, OK; }
 int hipStreamCreate(Stream** stream) { return *stream = new Stream{current_device}, OK; }
 int hipStreamSynchronize(Stream* stream) { return ++standin_waits, is_usable(stream) ? OK : BAD_HANDLE; }
 int hipStreamWaitEvent(Stream* stream, Event*, unsigned) { return is_usable(stream) ? OK : BAD_HANDLE; }

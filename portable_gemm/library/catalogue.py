@@ -1,0 +1,135 @@
+"""The named operations."""
+
+import fnmatch
+import functools
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from portable_gemm.description.elements import F16, OPERAND_TYPES, S4, S8, U4, U8, Operand
+from portable_gemm.description.kernel import (
+    KINDS,
+    SPLIT_K_MODES,
+    Kernel,
+    accumulator_type,
+    operands,
+)
+from portable_gemm.description.target import builtin_targets, find_target
+from portable_gemm.description.values import format_shape, parse_text
+from portable_gemm.errors import ArgumentError, nearest_hint
+from portable_gemm.library.description import runs_on
+from portable_gemm.library.names import Layout
+from portable_gemm.library.operation import Operation
+from portable_gemm.ops.pickable import base_kernels, pickable_specialised_kernels
+from portable_gemm.ops.select import warp_kernels
+
+
+def operations(target: str | os.PathLike[str] | None = None, pattern: str = "*") -> list[Operation]:
+    """Those whose names match the wildcards, in any letter case, and that `target` can run."""
+    chosen = None if target is None else find_target(target)
+    wanted = parse_text("pattern", pattern).lower()
+    return [
+        Operation(name, kernel, chosen)
+        for name, kernel in _catalogue().items()
+        if fnmatch.fnmatchcase(name.lower(), wanted) and (chosen is None or runs_on(kernel, chosen))
+    ]
+
+
+def find(name: str) -> Operation:
+    plain = parse_text("an operation's name", name)
+    kernel = _mnn_kernels().get(plain) or _catalogue().get(plain)
+    if kernel is None:
+        raise ArgumentError(f"there is no operation {name!r}.{nearest_hint(name, _catalogue())}")
+    return Operation(plain, kernel)
+
+
+@functools.cache
+def _catalogue() -> dict[str, Kernel]:
+    return _mnn_kernels() | {_name(kernel): kernel for kernel in _own_kernels()}
+
+
+@functools.cache
+def _mnn_kernels() -> dict[str, Kernel]:
+    """The configurations of MNN's CUDA backend, under its names."""
+    kernels = {}
+    types = ("f16", "f16"), ("f16", "f32"), ("f32", "f32")
+    for (operand, result), epilogue in itertools.product(types, ("Linear", "Relu", "Relu6")):
+        stem = f"{operand}_{result}".upper() + f"_{epilogue}"
+        matrices = f"{operand}:row", f"{operand}:column", f"{result}:row"
+        wide = Kernel(*matrices, (64, 64, 64), (32, 32, 64), accumulator="f32", activation=epilogue)
+        narrow = replace(wide, alignment=(8 if operand == "f16" else 4,) * 2 + (1,))
+        kernels[f"GemmCuda_{stem}_AlignCuda"] = replace(narrow, op_class="simt")
+        for (align, stores), (chip, shape, mode) in itertools.product(
+            (("AlignCuda", narrow), ("AlignTensor", wide)),
+            (("Sm70", (8, 8, 4), None), ("Sm75", (16, 8, 8), "serial")),
+        ):
+            kernels[f"GemmTensor_{stem}_{align}_{chip}"] = replace(
+                stores,
+                precision="f16" if operand == "f32" else None,
+                preferred_instruction=shape,
+                split_k_mode=mode,
+            )
+    return kernels
+
+
+def _own_kernels() -> Iterator[Kernel]:
+    # Tiles that suit the target with the least shared memory and matrix instructions suit most.
+    modest = find_target("sm75")
+    for base in _bases():
+        yield from warp_kernels(base, modest)
+    for target in map(find_target, builtin_targets()):
+        yield from pickable_specialised_kernels(target)
+
+
+def _bases() -> Iterator[Kernel]:
+    for element, kind in itertools.product(OPERAND_TYPES, KINDS):
+        if kind == "plain" or (element.per_unit == 1 and not (kind == "planar" and element.part)):
+            for base in base_kernels(element, kind):
+                yield from _variants(base)
+
+
+def _variants(base: Kernel) -> Iterator[Kernel]:
+    a, b, result = operands(base)
+    yield base
+    yield replace(base, c=str(result.transposed()))
+    if base.kind == "planar" or a.type.part:
+        yield from (
+            replace(base, conjugate=each) for each in ((True, False), (False, True), (True, True))
+        )
+    if a.type.is_float and a.type.bits == 16:
+        yield replace(base, c="f32:row")
+    if base.kind != "plain":
+        return
+    if a.type is F16:
+        for layout, op_class in itertools.product(("row", "column"), (None, "simt")):
+            yield replace(base, c=f"f16:{layout}", accumulator="f16", op_class=op_class)
+    if other := {S8: U8, U8: S8, S4: U4, U4: S4}.get(a.type):
+        yield replace(base, b=str(b._replace(type=other)))
+    if a.row_major and not b.row_major:
+        yield from (replace(base, split_k_mode=mode) for mode in SPLIT_K_MODES[1:])
+        for group in (4, 16) if a.type in (S8, U8, F16) else ():
+            yield replace(
+                base, a=str(Operand(a.type, True, group)), b=str(Operand(b.type, False, group))
+            )
+
+
+def _name(kernel: Kernel) -> str:
+    a, b, result = operands(kernel)
+    letters = {"row": "t", "column": "n"}
+    layouts = [letters.get(x.layout) or Layout(x.layout) for x in (a, b, result)]
+    words = [
+        {"plain": "gemm", "array": "gemm_array", "planar": "gemm_planar_complex"}[kernel.kind],
+        kernel.precision or "_".join(dict.fromkeys((a.type.name, b.type.name))),
+        f"to_{result.type}",
+        kernel.accumulator and f"sum_{accumulator_type(kernel)}",
+        "".join(layouts),
+        any(kernel.conjugate) and "conj_" + "a" * kernel.conjugate[0] + "b" * kernel.conjugate[1],
+        format_shape(kernel.threadblock),
+        kernel.op_class,
+        kernel.pipeline != "warp"
+        and f"{kernel.pipeline}_{format_shape(kernel.warp[:2])}_{format_shape(kernel.cluster)}",
+        kernel.swap_operands and "swapped",
+        kernel.split_k_mode,
+    ]
+    return "_".join(word for word in words if word)

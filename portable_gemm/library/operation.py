@@ -1,0 +1,266 @@
+"""One operation: checking a configuration, sizing its workspaces, and running it."""
+
+import dataclasses
+import functools
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from portable_gemm.description.kernel import Kernel, compute_type
+from portable_gemm.description.schedule import VECTOR_BYTES
+from portable_gemm.description.target import Target
+from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.library import configurations
+from portable_gemm.library.configurations import Configuration, GemmArguments
+from portable_gemm.library.description import Description, describe
+from portable_gemm.library.problems import SLOTS, each_problem, plane_distance, problem_of, views_of
+from portable_gemm.lowering.arguments import Scalar
+from portable_gemm.ops.options import scalar_argument
+from portable_gemm.ops.overlap import OverlapGuard
+from portable_gemm.ops.planner import Steps, plan_array, plan_product
+from portable_gemm.ops.recipe import Recipe
+from portable_gemm.runtime.selection import Location, current_choice, locate
+
+_C, _D = SLOTS.index("c"), SLOTS.index("d")
+_ALIGNED = (0, 0, 0, None, 0)
+
+
+@dataclass(frozen=True)
+class Status:
+    """True if the operation can do it."""
+
+    reason: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return not self.reason
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return self.reason or "success"
+
+
+@dataclass(frozen=True)
+class Operation:
+    """It runs on the current backend and device, for the target that it was listed for, if any."""
+
+    name: str
+    kernel: Kernel
+    _target: Target | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def description(self) -> Description:
+        return describe(self.kernel, self._target or current_choice().target)
+
+    def can_implement(
+        self, configuration: Configuration, arguments: GemmArguments | None = None
+    ) -> Status:
+        try:
+            if arguments is None:
+                self._aligned_layout(configuration)
+            else:
+                self._checked(configuration, arguments)
+        except (ArgumentError, ArgumentTypeError) as error:
+            return Status(str(error))
+        return Status()
+
+    def host_workspace_size(self, configuration: Configuration) -> int:
+        return len(self._saved(configuration))
+
+    def device_workspace_size(self, configuration: Configuration) -> int:
+        """Enough for any addresses that `can_implement` accepts."""
+        return self._aligned_layout(configuration).planned.scratch_bytes
+
+    def initialize(
+        self,
+        configuration: Configuration,
+        host_workspace: Any = None,
+        device_workspace: int = 0,
+        stream: int = 0,
+    ) -> Any:
+        """Compiles, and records the configuration in the host workspace, which it returns.
+
+        With none given it makes one. The device workspace needs no setting up.
+        """
+        saved = self._saved(configuration)
+        workspace = bytearray(len(saved)) if host_workspace is None else host_workspace
+        room = _as_bytes(workspace)
+        if room.readonly or len(room) < len(saved):
+            raise ArgumentError(
+                f"the host workspace must be {len(saved)} writable bytes; got {len(room)}"
+            )
+        _ = self._aligned_layout(configuration).recipe
+        room[: len(saved)] = saved
+        return workspace
+
+    def run(
+        self,
+        arguments: GemmArguments,
+        host_workspace: Any,
+        device_workspace: int = 0,
+        stream: int = 0,
+    ) -> None:
+        """Puts the work on the stream, a raw handle, and does not wait for it."""
+        configuration = _restored(self.name, bytes(_as_bytes(host_workspace)).partition(b"\n")[0])
+        layout, pointers, alpha, beta = self._checked(configuration, arguments)
+        needed = layout.planned.scratch_bytes
+        if needed and (not device_workspace or device_workspace % VECTOR_BYTES):
+            raise ArgumentError(f"this needs a device workspace of {needed:,} bytes, aligned to 16")
+        layout.recipe.run((*pointers, device_workspace or 0), alpha, beta, stream or 0)
+
+    def _location(self) -> Location:
+        choice = current_choice()
+        return locate(choice._replace(target=self._target or choice.target))
+
+    def _saved(self, configuration: Configuration) -> bytes:
+        each_problem(self.kernel, configuration)
+        values = {
+            f.name: getattr(configuration, f.name)
+            for f in dataclasses.fields(configuration)
+            if f.init
+        }
+        return json.dumps([self.name, type(configuration).__name__, values]).encode() + b"\n"
+
+    def _aligned_layout(self, configuration: Configuration) -> "_Layout":
+        count = len(each_problem(self.kernel, configuration))
+        return _layout(self.kernel, configuration, self._location(), _ALIGNED * count, False)
+
+    def _checked(
+        self, configuration: Configuration, arguments: GemmArguments
+    ) -> tuple["_Layout", list[int], Scalar, Scalar]:
+        if not isinstance(arguments, GemmArguments):
+            raise ArgumentTypeError(f"arguments must be GemmArguments; got {arguments!r}")
+        count = len(each_problem(self.kernel, configuration))
+        are_listed = self.kernel.kind == "array" and isinstance(arguments.a, int)
+        columns = [
+            _addresses(name, arguments, count, self.kernel.kind == "array" and not are_listed)
+            for name in SLOTS
+        ]
+        pointers = [pointer for row in zip(*columns, strict=True) for pointer in row]
+        alpha, beta = _scalars(self.kernel, arguments)
+        low_bits = tuple(
+            p % VECTOR_BYTES if p or i % len(SLOTS) not in (_C, 3) else None
+            for i, p in enumerate(pointers)
+        )
+        layout = _layout(self.kernel, configuration, self._location(), low_bits, are_listed)
+        if layout.planned.scratch_bytes > self.device_workspace_size(configuration):
+            raise ArgumentError(f"{self.name} needs a and b at addresses that are multiples of 16")
+        layout.check(pointers, reads_c=beta != Scalar())
+        return layout, pointers, alpha, beta
+
+
+class _Layout:
+    """A configuration, planned for addresses with given low bits."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        configuration: Configuration,
+        location: Location,
+        low_bits: tuple[int | None, ...],
+        are_listed: bool,
+    ) -> None:
+        self.location, self.are_listed = location, are_listed
+        self.views: list[Any] = []
+        problems = []
+        if (
+            are_listed
+        ):  # The host cannot see the matrices' addresses, so it assumes nothing of them.
+            kernel = dataclasses.replace(kernel, alignment=(1, 1, 1))
+            low_bits = tuple(None if low is None else 0 for low in low_bits)
+        for one in each_problem(kernel, configuration):
+            first = len(self.views)
+            self.views += views_of(kernel, one, low_bits[first : first + len(SLOTS)])
+            problems.append(problem_of(one, self.views[first:], first))
+        self.names = [name or "" for name in SLOTS] * len(problems)
+        for name, view in zip(self.names, self.views, strict=True):
+            if view and view.misalignment % view.type.size:
+                raise ArgumentError(f"the address {name} must be a multiple of {view.type.size}")
+        slices = configuration.split_k_slices
+        if kernel.kind == "array":
+            listed = tuple(i if view else None for i, view in enumerate(self.views[: len(SLOTS)]))
+            self.planned: Steps = plan_array(
+                problems, kernel, slices, location, listed * are_listed
+            )
+        else:
+            self.planned = plan_product(problems[0], kernel, slices, location)
+        # Each plane is guarded as a matrix of its own.
+        self.planes = [
+            plane_distance(one, name, view.type) if view else 0
+            for name, view in zip(self.names, self.views, strict=True)
+            if kernel.kind == "planar"
+        ]
+        planes = 2 if self.planes else 1
+        names, views = self.names * planes, self.views * planes
+        self.guards = [
+            OverlapGuard(names, views, i, i - _D + _C) for i in range(_D, len(views), len(SLOTS))
+        ]
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        return Recipe(self.location, self.planned)
+
+    def check(self, pointers: list[int], reads_c: bool) -> None:
+        for name, view, pointer in zip(self.names, self.views, pointers, strict=True):
+            if not pointer and (0 not in view.shape if view else name == "c" and reads_c):
+                raise ArgumentError(
+                    f"the address {name} is null" + " and beta is not 0" * (name == "c")
+                )
+        imaginary = [
+            pointer + distance for pointer, distance in zip(pointers, self.planes, strict=False)
+        ]
+        for guard in [] if self.are_listed else self.guards:
+            guard.check(pointers + imaginary)
+
+
+_layout = functools.lru_cache(maxsize=256)(_Layout)
+
+
+def _addresses(
+    name: str | None, arguments: GemmArguments, count: int, per_problem: bool
+) -> list[int]:
+    given = getattr(arguments, name) if name else 0
+    if isinstance(given, int) and (not per_problem or not given):
+        return [given] * count
+    if not per_problem or isinstance(given, int) or len(given) != count:
+        raise ArgumentError(
+            f"{name} must be {f'a list of {count} addresses' if per_problem else 'one address'}"
+        )
+    return list(given)
+
+
+def _scalars(kernel: Kernel, arguments: GemmArguments) -> list[Scalar]:
+    compute, scalars = compute_type(kernel), []
+    for name, value in (("alpha", arguments.alpha), ("beta", arguments.beta)):
+        address = value if arguments.pointer_mode == "device" else 0
+        if arguments.pointer_mode == "device" and (
+            not isinstance(value, int) or value < 16 or value % compute.size
+        ):
+            raise ArgumentError(
+                f"{name} must be the aligned device address of a {compute}; got {value!r}"
+            )
+        scalars.append(scalar_argument(name, address, value, compute))
+    return scalars
+
+
+def _as_bytes(workspace: Any) -> memoryview:
+    try:
+        return memoryview(workspace).cast("B")
+    except TypeError:
+        raise ArgumentTypeError(
+            f"the host workspace must be a bytearray or a like buffer; got {workspace!r}"
+        ) from None
+
+
+@functools.lru_cache(maxsize=256)
+def _restored(name: str, saved: bytes) -> Configuration:
+    try:
+        owner, kind, values = json.loads(saved)
+        if owner == name:
+            restored: Configuration = getattr(configurations, kind)(**values)
+            return restored
+    except (ValueError, TypeError, AttributeError):
+        pass
+    raise ArgumentError(f"the host workspace has not been initialised by {name}")

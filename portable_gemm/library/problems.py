@@ -1,0 +1,106 @@
+"""Turns a configuration into the problems that the planner takes."""
+
+from typing import Any
+
+from portable_gemm.description.elements import ElementType, Operand, parse_type
+from portable_gemm.description.kernel import Kernel, operands
+from portable_gemm.errors import ArgumentError
+from portable_gemm.library.configurations import (
+    Configuration,
+    GemmArrayConfiguration,
+    GemmConfiguration,
+    GemmPlanarComplexConfiguration,
+)
+from portable_gemm.ops.arrays import View
+from portable_gemm.ops.problem import Matrix, Plane, Problem
+from portable_gemm.ops.shapes import make_problem
+
+# A problem's slots, as the planner numbers them. The library has no bias.
+SLOTS = ("a", "b", "c", None, "d")
+
+
+def each_problem(kernel: Kernel, configuration: Configuration) -> tuple[GemmConfiguration, ...]:
+    is_array = isinstance(configuration, GemmArrayConfiguration)
+    is_planar = isinstance(configuration, GemmPlanarComplexConfiguration)
+    if not isinstance(configuration, Configuration) or kernel.kind != (
+        "array" if is_array else "planar" if is_planar else "plain"
+    ):
+        raise ArgumentError(
+            f"a {type(configuration).__name__} does not suit an operation of kind {kernel.kind}"
+        )
+    return (
+        configuration._problems
+        if isinstance(configuration, GemmArrayConfiguration)
+        else (configuration,)
+    )
+
+
+def views_of(
+    kernel: Kernel, one: GemmConfiguration, misalignments: tuple[int | None, ...]
+) -> list[Any]:
+    """A View for each of SLOTS. A misalignment of None stands for a matrix that is absent."""
+    m, n, k = one.problem_size
+    a, b, result = operands(kernel)
+    addend = result._replace(type=parse_type("c", kernel.addend_type or result.type))
+    k = _in_units("k", k, a.type)
+    forms = {"a": (a, m, k), "b": (b, k, n), "c": (addend, m, n), "d": (result, m, n)}
+    return [
+        None
+        if name is None or low is None
+        else _view(name, one, *forms[name])._replace(misalignment=low)
+        for name, low in zip(SLOTS, misalignments, strict=True)
+    ]
+
+
+def problem_of(one: GemmConfiguration, views: list[Any], first_slot: int) -> Problem:
+    a, b, c, bias, d = views
+    problem = make_problem(a, b, c, bias, d, first_slot)
+    if not isinstance(one, GemmPlanarComplexConfiguration):
+        return problem
+
+    def with_plane(matrix: Matrix) -> Matrix:
+        distance = plane_distance(one, str(SLOTS[matrix.slot]), matrix.type)
+        return matrix._replace(imaginary=Plane(matrix.slot, distance, matrix.misalignment))
+
+    return problem.changed(problem.batch, with_plane)
+
+
+def plane_distance(one: GemmConfiguration, name: str, element: ElementType) -> int:
+    return int(getattr(one, f"imag_stride_{name}")) * element.size
+
+
+def _view(name: str, one: GemmConfiguration, form: Operand, rows: int, columns: int) -> View:
+    element, row_major, group = form
+    lines, length = (rows, columns) if row_major else (columns, rows)
+    leading = _in_units(f"ld{name}", getattr(one, f"ld{name}"), element)
+    least = length if group == 1 else lines * group
+    if (
+        leading < least and lines * length > least and (name, leading) != ("c", 0)
+    ) or leading % group:
+        needed = f"at least {least * element.per_unit}" + f" and a multiple of {group}" * (
+            group > 1
+        )
+        raise ArgumentError(
+            f"ld{name} is {getattr(one, f'ld{name}')}; {form} of this size needs {needed}"
+        )
+    if name == "c" and group > 1:
+        raise ArgumentError("an interleaved c is not supported; pass none")
+    between_lines, along = (leading, 1) if group == 1 else (group, leading // group)
+    strides = (between_lines, along) if row_major else (along, between_lines)
+    batch_stride = _in_units(
+        f"batch_stride_{name}", getattr(one, f"batch_stride_{name}", 0), element
+    )
+    return View(
+        element.stored,
+        (getattr(one, "batch_count", 1), rows, columns),
+        tuple(stride * element.size for stride in (batch_stride, *strides)),
+        groups=(1, group) if row_major else (group, 1),
+    )
+
+
+def _in_units(what: str, elements: int, element: ElementType) -> int:
+    if elements % element.per_unit:
+        raise ArgumentError(
+            f"{what} is {elements}; for {element} it must be a multiple of {element.per_unit}"
+        )
+    return elements // element.per_unit

@@ -1,0 +1,217 @@
+"""`gemm_array` and `gemm_planar`: calls with several sets of a, b, c, bias and out."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from portable_gemm.description.kernel import Kernel, compute_type, parse_conjugate
+from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.ops.arrays import View, dense_view, kind_of
+from portable_gemm.ops.call import NAMES, OUT, C, result_view
+from portable_gemm.ops.carriers import Place
+from portable_gemm.ops.inputs import needs_gradient, plain_array, plain_scalar, returned, view_of
+from portable_gemm.ops.options import Options, parse_options, scalar_argument, with_epilogue_types
+from portable_gemm.ops.overlap import OverlapGuard
+from portable_gemm.ops.packed import Packed
+from portable_gemm.ops.planner import plan_array, plan_product
+from portable_gemm.ops.problem import Matrix, Plane, Problem
+from portable_gemm.ops.recipe import Recipe
+from portable_gemm.ops.select import kernel_for
+from portable_gemm.ops.shapes import make_problem
+from portable_gemm.runtime.selection import Location, current_choice
+
+SET = OUT + 1  # Arrays in one set.
+
+
+def gemm_array(
+    a_list: Sequence[Any],
+    b_list: Sequence[Any],
+    c_list: Sequence[Any] | None = None,
+    *,
+    alpha: Any = 1,
+    beta: Any = 1,
+    bias: Sequence[Any] | None = None,
+    activation: str | None = None,
+    out: Sequence[Any] | None = None,
+    out_dtype: Any = None,
+    precision: str | None = None,
+    split_k: int | None = None,
+    kernel: Kernel | None = None,
+) -> list[Any]:
+    """`gemm` for each position of the lists, in one launch. Sizes may differ; types may not."""
+    options = _of_kind("array", activation, out_dtype, precision, split_k, kernel)
+    count = len(_as_list("a_list", a_list, None))
+    names = "a_list", "b_list", "c_list", "bias", "out"
+    lists = [
+        _as_list(*each, count)
+        for each in zip(names, (a_list, b_list, c_list, bias, out), strict=True)
+    ]
+    return (
+        _run([list(each) for each in zip(*lists, strict=True)], alpha, beta, options)
+        if count
+        else []
+    )
+
+
+def gemm_planar(
+    a: Sequence[Any],
+    b: Sequence[Any],
+    c: Sequence[Any] | None = None,
+    *,
+    alpha: Any = 1,
+    beta: Any = 1,
+    bias: Sequence[Any] | None = None,
+    conjugate: Any = None,
+    out: Sequence[Any] | None = None,
+    out_dtype: Any = None,
+    precision: str | None = None,
+    split_k: int | None = None,
+    kernel: Kernel | None = None,
+) -> tuple[Any, Any]:
+    """`gemm` for complex matrices, each given as its (real, imaginary) planes."""
+    options = _of_kind("planar", None, out_dtype, precision, split_k, kernel)
+    if conjugate is not None:
+        options = replace(options, conjugate=parse_conjugate("conjugate", conjugate))
+        if options.kernel and options.kernel.conjugate != options.conjugate:
+            raise ArgumentError(f"conjugate={conjugate!r} contradicts the kernel")
+    pairs = [_as_list(name, x, 2) for name, x in zip(NAMES, (a, b, c, bias, out), strict=False)]
+    for name, (real, imaginary) in zip(NAMES, pairs, strict=False):
+        if (real is None) != (imaginary is None):
+            raise ArgumentTypeError(f"{name} needs both of its planes")
+    real, imaginary = _run([list(each) for each in zip(*pairs, strict=True)], alpha, beta, options)
+    return real, imaginary
+
+
+def _of_kind(
+    kind: str, activation: Any, out_dtype: Any, precision: Any, split_k: Any, kernel: Any
+) -> Options:
+    if isinstance(kernel, Kernel):
+        if kernel.kind not in ("plain", kind):
+            raise ArgumentError(
+                f"the kernel's kind is {kernel.kind}; gemm_{kind} needs {kind} or plain"
+            )
+        kernel = replace(kernel, kind=kind)
+    options = replace(parse_options(activation, out_dtype, precision, split_k, kernel), kind=kind)
+    return (
+        replace(options, result=options.result.real)
+        if options.result and kind == "planar"
+        else options
+    )
+
+
+def _as_list(name: str, items: Any, count: int | None) -> list[Any]:
+    if items is None and count is not None:
+        return [None] * count
+    if not isinstance(items, (list, tuple)):
+        raise ArgumentTypeError(
+            f"{name} must be a list or tuple of arrays; got a {type(items).__name__}"
+        )
+    if count not in (None, len(items)):
+        raise ArgumentError(f"{name} has {len(items)} items, and needs {count}")
+    return list(items)
+
+
+def _run(given: list[list[Any]], alpha: Any, beta: Any, options: Options) -> list[Any]:
+    names = [f"{name}[{i}]" for i in range(len(given)) for name in NAMES[:SET]]
+    arrays = _plain_arrays(names, [x for each in given for x in each])
+    outputs = range(OUT, len(arrays), SET)
+    if options.kind == "planar":
+        _match_planes(arrays)
+    views = [view_of(name, array) for name, array in zip(names, arrays, strict=True)]
+    guards = [OverlapGuard(names, views, i, i - OUT + C) for i in outputs if views[i]]
+    place = Place(current_choice(), names, arrays)
+    for i in outputs:
+        views[i] = result_view(views[i - OUT], views[i - OUT + 1], views[i], options)
+    carrier = place.carrier(views, outputs)
+    recipe, kernel = _recipe(place.location, tuple(carrier.views), options)
+    carrier.load(recipe)
+
+    compute = compute_type(kernel)
+    scalars = [plain_scalar(name, x, compute) for name, x in (("alpha", alpha), ("beta", beta))]
+    Place(
+        current_choice(), ["a", *NAMES[SET:]], [arrays[0], *scalars]
+    )  # They must be with the arrays.
+    packed = [
+        scalar_argument(n, _address(x), x, compute)
+        for n, x in zip(NAMES[SET:], scalars, strict=True)
+    ]
+    pointers = list(map(_address, arrays))
+    for guard in guards:
+        guard.check(pointers)
+    for i in outputs:
+        if kind := kind_of(arrays[i]):
+            kind.note_written(arrays[i])
+        else:
+            arrays[i], pointers[i] = place.library.maker(views[i], place.device)()
+    carrier.run(tuple(pointers), *packed)
+    return [returned(arrays[i], each[0], each[OUT]) for i, each in zip(outputs, given, strict=True)]
+
+
+def _plain_arrays(names: list[str], values: list[Any]) -> list[Any]:
+    arrays = [
+        None if value is None and i % SET >= C else plain_array(name, value)
+        for i, (name, value) in enumerate(zip(names, values, strict=True))
+    ]
+    if any(isinstance(array, Packed) for array in arrays):
+        raise ArgumentTypeError("packed matrices are for gemm alone")
+    if needs_gradient(arrays):
+        raise ArgumentError(
+            "only gemm records gradients; detach the tensors, or use torch.no_grad()"
+        )
+    return arrays
+
+
+def _address(value: Any) -> int:
+    kind = kind_of(value)
+    return kind.inspect(value)[0] if kind else 0
+
+
+def _match_planes(arrays: list[Any]) -> None:
+    """A kernel has one set of strides for both planes, so inputs that differ are copied."""
+    for i, name in enumerate(NAMES[:SET]):
+        real, imaginary = (view_of(name, arrays[slot]) for slot in (i, i + SET))
+        if real and (real[:2] != imaginary[:2] or real.type.part):
+            raise ArgumentError(
+                f"{name}'s planes must be real and alike; they are {real.type} of shape "
+                f"{real.shape} and {imaginary.type} of shape {imaginary.shape}"
+            )
+        if real and real.strides != imaginary.strides:
+            if i == OUT:
+                raise ArgumentError("out's planes must have the same strides")
+            for slot in (i, i + SET):
+                kind: Any = kind_of(arrays[slot])
+                device = kind.inspect(arrays[slot])[1][0]
+                copy, _ = kind.maker(dense_view(real.type, real.shape), device)()
+                copy[...] = arrays[slot]
+                arrays[slot] = copy
+
+
+@functools.lru_cache(maxsize=64)
+def _recipe(location: Location, views: tuple[Any, ...], options: Options) -> tuple[Recipe, Kernel]:
+    problems = [make_problem(*views[i : i + SET], first_slot=i) for i in range(0, len(views), SET)]  # type: ignore[misc]
+    if options.kind == "planar":
+        problems = [_with_planes(*problems)]
+    kernel = kernel_for(problems, options, location.target)
+    for i, name in enumerate(NAMES[:SET]):
+        types = dict.fromkeys(view.type.name for view in views[i::SET] if isinstance(view, View))
+        if len(types) > 1:
+            raise ArgumentTypeError(
+                f"every {name} must have the same type; got {' and '.join(types)}"
+            )
+    for problem in problems:
+        kernel = with_epilogue_types(kernel, problem)
+    if options.kind == "planar":
+        return Recipe(
+            location, plan_product(problems[0], kernel, options.split_k, location)
+        ), kernel
+    return Recipe(location, plan_array(problems, kernel, options.split_k, location)), kernel
+
+
+def _with_planes(real: Problem, imaginary: Problem) -> Problem:
+    def joined(matrix: Matrix) -> Matrix:
+        other = imaginary.matrices[matrix.slot]
+        assert other
+        return matrix._replace(imaginary=Plane(other.slot, 0, other.misalignment))
+
+    return real.changed(real.batch, joined)
