@@ -147,7 +147,7 @@ class Operation:
         layout = _layout(self.kernel, configuration, self._location(), low_bits, are_listed)
         if layout.planned.scratch_bytes > self.device_workspace_size(configuration):
             raise ArgumentError(f"{self.name} needs a and b at addresses that are multiples of 16")
-        layout.check(pointers, reads_c=beta != Scalar())
+        layout.check(pointers, reads_c=beta.value != 0)
         return layout, pointers, alpha, beta
 
 

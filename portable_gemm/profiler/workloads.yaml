@@ -54,6 +54,13 @@ fused:
     - {size: [8192, 3072, 768], activation: relu6}
     - {size: [401408, 96, 16], activation: relu6}
     - {size: [4096, 4096, 4096], activation: silu}
+types:  # Each against PyTorch's call for that type.
+  problems:
+    - {size: [4096, 4096, 4096], type: f32, floor: 0.85}
+    - {size: [4096, 4096, 4096], type: f32, precision: tf32, floor: 0.95}
+    - {size: [4096, 4096, 4096], type: s8, floor: 1.3}
+    - {size: [4096, 4096, 4096], type: f64, floor: 0.8}
+    - {size: [4096, 4096, 4096], type: cf32, floor: 0.8}
 warp_loop:  # the main loop that gfx928 shares
   problems:
     - {size: [4096, 4096, 4096], target: sm80, floor: 0.5}

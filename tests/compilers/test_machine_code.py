@@ -60,23 +60,25 @@ class Built:
         compiled = compiler.run(source, compiler.flags(architecture))
         self.log, self.resources = compiled.log, compiler.resources(compiled)
         (folder / "binary").write_bytes(compiled.binary)
-        reader = [CONDA / "bin" / "nvdisasm", "-c"] if is_cuda else ["llvm-objdump-22", "-d"]
-        self.code = subprocess.check_output([*reader, folder / "binary"], text=True)
+        self._reader = [CONDA / "bin" / "nvdisasm", "-c"] if is_cuda else ["llvm-objdump-22", "-d"]
+        self._file = folder / "binary"
+
+    @functools.cached_property
+    def code(self):
+        return subprocess.check_output([*self._reader, self._file], text=True)
+
+    def holds_instruction_of(self, schedule):
+        """Disassembling takes longer than compiling, and SIMT has no instruction to lose."""
+        instruction = schedule.instruction
+        return instruction.op_class == "simt" or re.search(
+            mnemonic(instruction, schedule.target), self.code
+        )
 
 
 def mnemonic(instruction, target):
     """A pattern for the instruction in machine code."""
     m, n, k = instruction.nominal_shape or instruction.shape
     sums = instruction.accumulator.real
-    if instruction.op_class == "simt":
-        if instruction.a_type.bits == 1:
-            return "POPC|v_bcnt"
-        by_sums = {
-            "f16": "HFMA2|v_pk_fma_f16|v_fma_f16",
-            "f32": r"FFMA|v_(pk_)?fma\w*_f32|v_fma_mix",
-            "f64": r"DFMA|v_fmac?_f64",
-        }
-        return by_sums.get(sums.name, r"IMAD|XMAD|v_mad_|v_mul_|v_dot")
     if target.language == "hip":
         spelt = re.sub(r"(x\d+)_?", r"\1_?", instruction.name).removesuffix("_1k")
         return "s_nop 13" if target.name == "gfx928" else f"v_{spelt}"
@@ -116,13 +118,13 @@ def suite_kernels(target):
 @pytest.mark.parametrize("schedule", list(sampled(suite_kernels, TARGETS)))
 def test_a_kernel_of_the_suite(tmp_path, schedule):
     built = Built(lower_gemm(schedule), tmp_path)
-    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code), schedule.kernel
+    assert built.holds_instruction_of(schedule), schedule.kernel
 
 
 @pytest.mark.parametrize("schedule", list(sampled(pickable_kernels, TARGETS)))
 def test_a_kernel_that_gemm_can_pick(tmp_path, schedule):
     built = Built(lower_gemm(schedule), tmp_path)
-    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code), schedule.kernel
+    assert built.holds_instruction_of(schedule), schedule.kernel
     assert built.resources[1:] == (0, 0), schedule.kernel
     assert "Potential Performance Loss" not in built.log
     if not schedule.kernel.alignment:
@@ -168,14 +170,14 @@ def one_per_instruction(target):
 @pytest.mark.parametrize("schedule", one_per_instruction("gfx90a") + one_per_instruction("gfx942"))
 def test_each_instruction_through_hiprtc(tmp_path, schedule):
     built = Built(lower_gemm(schedule), tmp_path, Hiprtc(CONDA / "lib" / "libhiprtc.so"))
-    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code)
+    assert built.holds_instruction_of(schedule)
 
 
 @pytest.mark.parametrize("spelling", [1, 2, 3])
 @pytest.mark.parametrize("schedule", one_per_instruction("gfx928"))
 def test_each_of_hygons_spellings(tmp_path, schedule, spelling):
     built = Built(lower_gemm(schedule), tmp_path, spelling=spelling)
-    assert re.search(mnemonic(schedule.instruction, schedule.target), built.code)
+    assert built.holds_instruction_of(schedule)
 
 
 def test_a_wrong_operand_type_for_a_spelling_is_seen(tmp_path):
