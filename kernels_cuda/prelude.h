@@ -54,6 +54,19 @@ PG_DEVICE unsigned floats_to_bfloats(float low, float high) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 800
+// One instruction each, where a comparison and a choice are two. The activations' templates lose to these.
+PG_DEVICE float at_least(float x, float bound) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+
+PG_DEVICE float at_most(float x, float bound) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+  return x;
+}
+#endif
+
 PG_DEVICE float power_of_two(float x) {
   float value;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(x));
@@ -65,6 +78,14 @@ PG_DEVICE float reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(x));
   return value;
 }
+
+#if PG_DEPENDENT_LAUNCH
+// This kernel may start while the one before it in the stream still runs. It must come through here
+// before it touches global memory, and from then on lets the next one start in the same way.
+PG_DEVICE void wait_for_earlier_kernels() {
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+#endif
 
 #if PG_ASYNC_COPY
 // Starts a copy from global to shared memory. One that is not valid reads nothing and writes zeros.

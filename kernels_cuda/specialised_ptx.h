@@ -10,6 +10,14 @@ struct Box { s32 inner, outer, inner_batch, outer_batch; };
 
 PG_DEVICE void warp_barrier() { __syncwarp(); }
 
+// True in one lane of a warp. Unlike a test of the lane's number, this tells the compiler that just one
+// thread follows, which spares it a loop around each use of the copy engine.
+PG_DEVICE bool elect_one() {
+  u32 chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen;
+}
+
 PG_DEVICE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
@@ -58,6 +66,8 @@ PG_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
 }
 
+PG_DEVICE void prefetch(const char* address) { asm volatile("prefetch.global.L1 [%0];" :: "l"(address)); }
+
 PG_DEVICE void load_box(int offset, const TensorMap& map, Box box, int barrier) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3, %4, %5}], [%6];"
@@ -103,5 +113,6 @@ template <int PENDING> PG_DEVICE void wait_for_multiplies() {
 
 // wgmma writes its sums later than the compiler thinks. This keeps their uses after the wait.
 PG_DEVICE void pin(f32& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
+PG_DEVICE void pin(s32& sum) { asm volatile("" : "+r"(sum) :: "memory"); }
 
 #endif  // PG_EMULATOR

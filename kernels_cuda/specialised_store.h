@@ -1,22 +1,22 @@
 // The specialised pipeline's way out. Each warp passes its 16 rows through shared memory in pieces
 // of 128 bytes a row. The copy engine stores a piece while the warp prepares the next, or goes on
-// to the next tile.
+// to the next tile. A result that does not suit such pieces is stored straight from registers.
 
 struct SpecialisedArguments {
   TensorMap a, b, d;  // d is used only if STORES_BY_TENSOR_MAP.
   Arguments common;
 };
 
-constexpr int CONSUMER_WARPS = WARPS_M * 4;
+constexpr int TILE_WARPS = WARPS_M * 4;  // Those that work on one tile.
 constexpr int TILES_M = WARP_M / INSTRUCTION_M;
 constexpr int TILE_SUMS = WARP_N / INSTRUCTION_N * SUMS;
 using ConsumerSums = Sum[TILES_M * TILE_SUMS];
 
-constexpr int PIECE_COLUMNS = 128 / sizeof(Result);
+constexpr int PIECE_COLUMNS = STAGES_RESULT ? 128 / sizeof(Result) : smaller(WARP_N & -WARP_N, 32);
 constexpr int PIECE_BYTES = STORE_ROWS * 128;
 constexpr int PIECES_N = WARP_N / PIECE_COLUMNS;
 constexpr int STORE_OFFSET = STAGES * STAGE_BYTES;
-constexpr int STORE_END = STORE_OFFSET + CONSUMER_WARPS * STORE_BUFFERS * PIECE_BYTES;
+constexpr int STORE_END = STORE_OFFSET + STAGES_RESULT * CONSUMERS * 4 * STORE_BUFFERS * PIECE_BYTES;
 
 // A thread's values in one piece, as a Spread for the epilogue.
 struct Piece {
@@ -45,17 +45,40 @@ PG_DEVICE void stage_piece(int buffer, const Pack<Result, Piece::COUNT>& values,
   }
 }
 
-// For a result that the copy engine cannot address: neighbouring lanes store neighbouring elements.
+// For a result that the copy engine cannot address: each lane stores RUN neighbours from every row.
+template <int RUN>
 PG_DEVICE void store_piece_by_lanes(const Arguments& args, const Place& corner, int buffer, u32 lane) {
-  char* first = args.d + args.d_strides.offset(corner.outer_batch, corner.inner_batch, corner.m, corner.n);
-  const u32 rows = within(args.m - corner.m, STORE_ROWS);
-  const u32 columns = within(args.n - corner.n, PIECE_COLUMNS);
-  PG_UNROLL for (int start = 0; start < STORE_ROWS * PIECE_COLUMNS; start += WAVE) {
-    const u32 row = RESULT_ROW_MAJOR ? start / PIECE_COLUMNS : lane % STORE_ROWS;
-    const u32 column = RESULT_ROW_MAJOR ? start % PIECE_COLUMNS + lane : (start + lane) / STORE_ROWS;
-    const auto value = load_shared<Result, 1>(buffer + piece_offset(row, column));
-    if (row < rows && column < columns) {
-      store_global(first + args.d_strides.offset(0, 0, row, column), value);
+  const Strides& strides = args.d_strides;
+  const int rows = within(args.m - corner.m, STORE_ROWS);
+  PG_UNROLL for (int start = 0; start < PIECE_COLUMNS; start += WAVE * RUN) {
+    const u32 column = start + lane * RUN;
+    if (column >= PIECE_COLUMNS || corner.n + column >= args.n) break;
+    Pack<Result, RUN> values[STORE_ROWS];
+    PG_UNROLL for (int row = 0; row < STORE_ROWS; ++row) {
+      values[row] = load_shared<Result, RUN>(buffer + piece_offset(row, column));
+    }
+    char* address = args.d + strides.offset(corner.outer_batch, corner.inner_batch, corner.m, corner.n + column);
+    PG_UNROLL for (int row = 0; row < STORE_ROWS; ++row, address += strides.row) {
+      if (row < rows) store_global(address, values[row]);
+    }
+  }
+}
+
+PG_DEVICE void store_from_registers(const Arguments& args, const Compute (&values)[Piece::COUNT],
+                                    const Place& own) {
+  char* first = args.d + args.d_strides.offset(own.outer_batch, own.inner_batch, own.m, own.n);
+  const int rows = within(args.m - own.m, TILE_M), columns = within(args.n - own.n, TILE_N);
+  PG_UNROLL for (int i = 0; i < Piece::COUNT; i += 2) {
+    const int row = Piece::row(i), column = Piece::column(i);
+    if (row >= rows || column >= columns) continue;
+    char* address = first + args.d_strides.offset(0, 0, row, column);
+    const Compute pair[2] = {values[i], values[i + 1]};
+    const auto converted = convert_all<Result>(pair);
+    if (RESULT_ROW_MAJOR && args.d_strides.run_along >= 2) {
+      store_global(address, converted);
+    } else {
+      store_global(address, pack_of(converted.get(0)));
+      if (column + 1 < columns) store_global(address + args.d_strides.column, pack_of(converted.get(1)));
     }
   }
 }
@@ -66,9 +89,20 @@ struct TileWriter {
   u32 warp, lane;  // `warp` counts the consumers' warps.
   u32 pieces_written = 0;
 
+  // The bias runs along the rows or the columns, so a diagonal of the tile covers it either way.
+  PG_DEVICE void prefetch_bias(const Work& work) const {
+    const Arguments& common = args.common;
+    if (!common.bias) return;
+    const s64 m = smaller(work.m + lane * 8, common.m - 1), n = smaller(work.n + lane * 8, common.n - 1);
+    prefetch(common.bias + common.bias_strides.offset(0, 0, m, n));
+  }
+
   PG_DEVICE void write_tile(const ConsumerSums& sums, const Work& work) {
-    const u32 first_row = warp / 4 * WARP_M + sum_m(warp % 4 * WAVE, 0);
+    const u32 first_row = warp % TILE_WARPS / 4 * WARP_M + sum_m(warp % 4 * WAVE, 0);
     PG_ROLLED for (u32 piece = 0; piece < TILES_M * PIECES_N; ++piece) {
+      const s64 m = work.m + first_row + piece / PIECES_N * INSTRUCTION_M;
+      const s64 n = work.n + piece % PIECES_N * PIECE_COLUMNS;
+      if (m >= args.common.m || n >= args.common.n) continue;
       Sum chosen[Piece::COUNT];
       PG_UNROLL for (int p = 0; p < TILES_M * PIECES_N; ++p) {
         // Indexing by `piece` instead would move the sums out of registers.
@@ -77,33 +111,39 @@ struct TileWriter {
           chosen[i] = sums[p * Piece::COUNT + i];
         }
       }
-      const s64 m = work.m + first_row + piece / PIECES_N * INSTRUCTION_M;
-      const s64 n = work.n + piece % PIECES_N * PIECE_COLUMNS;
       const Place own = {work.outer_batch, work.inner_batch, m + sum_m(lane, 0), n + sum_n(lane, 0)};
       Compute values[Piece::COUNT];
       epilogue.compute<Piece>(values, chosen, own);
-      write_piece(convert_all<Result>(values), {work.result_batch, work.inner_batch, m, n});
+      if constexpr (STAGES_RESULT) {
+        write_piece(convert_all<Result>(values), {work.result_batch, work.inner_batch, m, n});
+      } else {
+        store_from_registers(args.common, values, {work.result_batch, own.inner_batch, own.m, own.n});
+      }
     }
   }
 
   PG_DEVICE void write_piece(const Pack<Result, Piece::COUNT>& values, const Place& corner) {
     const int buffer = STORE_OFFSET + (warp * STORE_BUFFERS + pieces_written++ % STORE_BUFFERS) * PIECE_BYTES;
-    if (STORES_BY_TENSOR_MAP && lane == 0) wait_for_stores<STORE_BUFFERS - 1>();
+    if (STORES_BY_TENSOR_MAP) wait_for_stores<STORE_BUFFERS - 1>();
     warp_barrier();
     stage_piece(buffer, values, lane);
     if constexpr (STORES_BY_TENSOR_MAP) {
       fence_for_copy_engine();
       warp_barrier();
       const Box box = {s32(corner.n), s32(corner.m), s32(corner.inner_batch), s32(corner.outer_batch)};
-      if (lane == 0) store_box(args.d, box, buffer);
+      if (elect_one()) store_box(args.d, box, buffer);
     } else {
       warp_barrier();
-      store_piece_by_lanes(args.common, corner, buffer, lane);
+      if (sizeof(Result) == 2 && args.common.d_strides.run_along >= 2) {
+        store_piece_by_lanes<2>(args.common, corner, buffer, lane);
+      } else {
+        store_piece_by_lanes<1>(args.common, corner, buffer, lane);
+      }
     }
   }
 
   // Shared memory must outlive the stores that read it.
   PG_DEVICE void finish() const {
-    if (STORES_BY_TENSOR_MAP && lane == 0) wait_for_stores<0>();
+    if (STORES_BY_TENSOR_MAP) wait_for_stores<0>();
   }
 };

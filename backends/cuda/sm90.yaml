@@ -5,6 +5,7 @@ name: sm90
 architecture: sm_90a
 shared_memory: 232448
 processors: 132
+features: [load_matrix, async_copy, bf16_convert, dependent_launch]
 instructions:
   # Four warps issue it together. The row gives its first 8 columns; {n} is the consumer's width.
   - name: wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{a}.{b}
@@ -12,6 +13,18 @@ instructions:
     shape: [64, 8, 16]
     operands: [f16, bf16]
     accumulator: f32
+    c: n1 n2 m0 m1 m2 m4 m5 ; n0 m3
+  - name: wgmma.mma_async.sync.aligned.m64n{n}k8.f32.tf32.tf32
+    pipeline: specialised
+    shape: [64, 8, 8]
+    operands: [tf32]
+    accumulator: f32
+    c: n1 n2 m0 m1 m2 m4 m5 ; n0 m3
+  - name: wgmma.mma_async.sync.aligned.m64n{n}k32.s32.{a}.{b}
+    pipeline: specialised
+    shape: [64, 8, 32]
+    operands: [s8, u8, s8*u8, u8*s8]
+    accumulator: s32
     c: n1 n2 m0 m1 m2 m4 m5 ; n0 m3
   - name: mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64
     shape: [16, 8, 8]

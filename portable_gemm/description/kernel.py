@@ -67,6 +67,7 @@ class Kernel(metaclass=_KernelType):
     conjugate: Sequence[bool] = (False, False)
     split_k_mode: str | None = None
     preferred_instruction: Sequence[int] | None = None
+    ping_pong: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -175,8 +176,8 @@ def _check_tiles(kernel: Kernel) -> None:
             f"the warp tile {format_shape(kernel.warp)} must divide "
             f"the threadblock tile {format_shape(kernel.threadblock)}"
         )
-    if kernel.pipeline == "warp" and kernel.cluster != (1, 1):
-        raise ArgumentError("a cluster needs pipeline='specialised'")
+    if kernel.pipeline == "warp" and (kernel.cluster != (1, 1) or kernel.ping_pong):
+        raise ArgumentError("a cluster, or ping_pong, needs pipeline='specialised'")
 
 
 def parse_activation(what: str, value: object) -> str | None:
@@ -256,6 +257,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "kind": functools.partial(
         parse_name, spellings=dict.fromkeys(KINDS, ()) | {"planar": ("planarcomplex",)}
     ),
+    "ping_pong": parse_flag,
     "conjugate": parse_conjugate,
     "split_k_mode": functools.partial(parse_name, spellings=dict.fromkeys(SPLIT_K_MODES, ())),
     "preferred_instruction": functools.partial(parse_shape, highest=MAX_TILE),

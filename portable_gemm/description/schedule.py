@@ -1,10 +1,10 @@
 """A kernel fitted to a target: its instruction, its sizes, and whether it can run at all."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
-from portable_gemm.description.elements import COMPLEX_OF, F16, ElementType, Operand, parse_type
+from portable_gemm.description.elements import COMPLEX_OF, F16, TF32, ElementType, Operand, parse_type
 from portable_gemm.description.instruction import (
     WARPGROUP_THREADS,
     Instruction,
@@ -104,9 +104,18 @@ class Schedule:
         return tuple(b // w for b, w in zip(self.kernel.threadblock, self.kernel.warp, strict=True))
 
     @property
+    def consumers(self) -> int:
+        return 2 if self.kernel.ping_pong else prod(self.warps)
+
+    @property
+    def three_passes(self) -> bool:
+        """Whether each operand is split into a high and a low tf32, for three products."""
+        return self.kernel.precision == "tf32x3" and self.instruction.a_type is TF32
+
+    @property
     def threads(self) -> int:
         if self.specialised:
-            return (prod(self.warps) + 1) * WARPGROUP_THREADS  # One more for the producer.
+            return (self.consumers + 1) * WARPGROUP_THREADS  # One more for the producer.
         return prod(self.warps) * self.target.wave_size
 
     @property
@@ -126,9 +135,15 @@ class Schedule:
         return tuple(map(min, widest, self.kernel.alignment or widest))
 
     @property
+    def stages_result(self) -> bool:
+        """Whether the specialised pipeline's result passes through shared memory, in whole lines."""
+        size = self.result.type.size
+        whole_lines = size in (2, 4) and self.warp[1] * size % LINE_BYTES == 0
+        return self.specialised and self.result.row_major and whole_lines
+
+    @property
     def stores_by_tensor_map(self) -> bool:
-        whole_vectors = self.alignment[2] * self.result.type.size == VECTOR_BYTES
-        return self.specialised and self.result.row_major and whole_vectors
+        return self.stages_result and self.alignment[2] * self.result.type.size == VECTOR_BYTES
 
     @property
     def stage_bytes(self) -> int:
@@ -161,9 +176,9 @@ class Schedule:
     def shared_bytes(self) -> int:
         stages = self.kernel.stages
         if self.specialised:
-            store_warps = prod(self.warps) * WARPGROUP_THREADS // self.target.wave_size
+            store_warps = self.stages_result * self.consumers * WARPGROUP_THREADS // self.target.wave_size
             store_bytes = store_warps * STORE_BUFFERS * STORE_ROWS * LINE_BYTES
-            return stages * (self.stage_bytes + 2 * BARRIER_BYTES) + store_bytes
+            return stages * (self.stage_bytes + 2 * BARRIER_BYTES) + store_bytes + 2 * BARRIER_BYTES
         return max(stages * self.stage_bytes, prod(self.warps) * prod(self.staging_shape))
 
 
@@ -172,6 +187,10 @@ def fit(kernel: Kernel, target: Target) -> Schedule:
     """The schedule of `kernel` on `target`, or an `UnsupportedError` with the numbers."""
     if kernel.swap_operands:
         kernel = transposed(kernel)
+    a, b, _ = operands(kernel)
+    if kernel.pipeline == "specialised" and a.type.size != 2 and a.interleave == b.interleave == 1:
+        # Only 16-bit operands can be transposed on the way, so the others are repacked along k.
+        kernel = replace(kernel, a=f"{a.type}:row", b=f"{b.type}:column")
     schedule = Schedule(kernel, target, _choose_instruction(kernel, target))
     if schedule.specialised:
         _check_specialised_tiles(schedule)
@@ -181,9 +200,22 @@ def fit(kernel: Kernel, target: Target) -> Schedule:
     return schedule
 
 
+def deepest(kernel: Kernel, most_stages: int, target: Target) -> list[Kernel]:
+    """The kernel with as many stages as the target has room for, if it runs there at all."""
+    for stages in range(most_stages, 0, -1):
+        try:
+            fit(deep := replace(kernel, stages=stages), target)
+        except UnsupportedError:
+            continue
+        return [deep]
+    return []
+
+
 def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
     a, b = (multiplied_type(operand.type, kernel.precision) for operand in operands(kernel)[:2])
     sums = accumulator_type(kernel)
+    if kernel.precision == "tf32x3" and any(i.a_type is TF32 for i in target.instructions):
+        a = b = TF32
     matrix = [i for i in target.instructions if (i.a_type, i.b_type, i.accumulator) == (a, b, sums)]
     matrix.sort(key=lambda instruction: _unsuitability(instruction, kernel))
     offered = [*matrix, *simt_instructions(target.wave_size, sums, *operands(kernel))]
@@ -259,13 +291,17 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
     kernel = schedule.kernel
     line = LINE_BYTES // schedule.a.type.size
     m, n, k = kernel.threadblock
+    # Blocks of a cluster each load whole groups of 8 rows, and integers skip some widths.
+    step = max(8 * kernel.cluster[0], 8 if schedule.a.type.is_float else 16)
+    step = line if schedule.b.row_major else step
     needs = {
         f"a threadblock k of {line}": k == line,
-        f"a threadblock n that is a multiple of {line}, up to 256": n % line == 0 and n <= 256,
+        f"a threadblock n that is a multiple of {step}, up to 256": n % step == 0 and n <= 256,
         "a threadblock m of at most 256": m <= 256,
         "one or two consumers, stacked along m": schedule.warps in ((1, 1, 1), (2, 1, 1)),
-        "at most 128 sums in each thread": schedule.sums_per_lane <= 128,
-        "operands that need no rounding": schedule.a.type is schedule.instruction.a_type,
+        "the whole tile in one consumer, for ping_pong": not kernel.ping_pong or m == kernel.warp[0],
+        "at most 128 sums in each thread, or 64 for tf32x3": schedule.sums_per_lane << schedule.three_passes <= 128,
+        "a precision other than f16": kernel.precision != "f16",
         "kind 'plain'": kernel.kind == "plain",
         "no interleaved layout": all(operand.interleave == 1 for operand in operands(kernel)),
         "at least 2 stages": kernel.stages >= 2,

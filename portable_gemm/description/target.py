@@ -19,7 +19,7 @@ from portable_gemm.description.values import (
 from portable_gemm.errors import ArgumentError, ArgumentTypeError, unknown_name
 from portable_gemm.resources import data_folder
 
-FEATURES = ("load_matrix", "async_copy", "bf16_convert")
+FEATURES = ("load_matrix", "async_copy", "bf16_convert", "dependent_launch")
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError
 ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu")
 INTEGER_ACTIVATIONS = ("relu", "relu6")
 # What f32 operands are rounded to before they are multiplied.
-PRECISIONS = {"ieee": F32, "tf32": TF32, "f16": F16}
+PRECISIONS = {"ieee": F32, "tf32x3": F32, "tf32": TF32, "f16": F16}
 
 
 def multiplied_type(element: ElementType, precision: str | None) -> ElementType:

@@ -87,6 +87,7 @@ def sides(schedule: Schedule) -> tuple[Side, Side]:
             for extents in (schedule.tile, schedule.warp, instruction.shape)
         )
         rounded = multiplied_type(operand.type, kernel.precision)
+        taken = rounded if schedule.three_passes else taken  # It is split later.
         types = operand.type.stored, schedule.shared_type(operand), rounded, taken
         k_major = operand.row_major != bool(index)
         return Side(

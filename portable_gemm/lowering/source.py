@@ -20,10 +20,11 @@ from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
 from portable_gemm.lowering.fragments import Loads, Side, plan_loads, sides
 from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
-from portable_gemm.lowering.wrappers import instruction_wrapper, sum_registers, warp_wrapper
+from portable_gemm.lowering.wrappers import device_name, instruction_wrapper, sum_registers, warp_wrapper
 from portable_gemm.resources import PACKAGE, data_folder
 
 ENTRY = "portable_gemm"
+MAX_UNROLLED_BYTES = 8192  # Of sums that one lane updates in a tile of k.
 HELPER_THREADS = 256  # In a block of the reduction or of the repacking kernel.
 
 
@@ -83,11 +84,11 @@ def repack_tile(element: ElementType, turns: bool) -> tuple[int, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def lower_repack(target: Target, element: ElementType, turns: bool) -> Program:
+def lower_repack(target: Target, element: ElementType, turns: bool, splits: bool = False) -> Program:
     settings = [
         _types(Element=element, Compute=F32),
         _constants(THREADS=HELPER_THREADS),
-        _constants(TURNS=turns),
+        _constants(TURNS=turns, SPLITS=splits),
         _shape_constants("TILE", repack_tile(element, turns)),
     ]
     parts = ["\n".join(settings), *map(_device_text, ("arguments", "repack"))]
@@ -161,8 +162,7 @@ def _constants(prefix: str = "", **values: int) -> str:
 
 
 def _types(**types: ElementType) -> str:
-    spelt = {name: f"Complex<{each.part}>" if each.part else each for name, each in types.items()}
-    return "\n".join(f"using {name} = {each};" for name, each in spelt.items())
+    return "\n".join(f"using {name} = {device_name(each)};" for name, each in types.items())
 
 
 def _sum_settings(instruction: Instruction) -> str:
@@ -209,7 +209,7 @@ def _instruction_block(schedule: Schedule) -> str:
             _shape_constants("CLUSTER", list(kernel.cluster)),
             _shape_constants("INSTRUCTION", schedule.instruction.in_units().shape),
             _constants(STAGES=kernel.stages, STAGE_BYTES=schedule.stage_bytes),
-            _constants(IS_ARRAY=kernel.kind == "array"),
+            _constants(IS_ARRAY=kernel.kind == "array", THREE_PASSES=schedule.three_passes),
             f"enum SplitK {{ {', '.join(SPLIT_K_MODES).upper()} }};",
             f"constexpr SplitK SPLIT_K = {(kernel.split_k_mode or SPLIT_K_MODES[0]).upper()};",
             "",
@@ -224,7 +224,9 @@ def _specialised_block(schedule: Schedule) -> list[str]:
     blocks = prod(schedule.kernel.cluster)
     settings = [
         _constants(STORE_ROWS=STORE_ROWS, STORE_BUFFERS=STORE_BUFFERS),
-        _constants(STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map),
+        _constants(STAGES_RESULT=schedule.stages_result, STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map),
+        _constants(PING_PONG=schedule.kernel.ping_pong),
+        _constants(CONSUMERS=schedule.consumers),
         "#define PG_CLUSTER" + (f" __cluster_dims__({blocks}, 1, 1)" if blocks > 1 else ""),
     ]
     return ["\n".join(settings), *(_operand_struct(schedule, side, []) for side in sides(schedule))]
@@ -233,8 +235,9 @@ def _specialised_block(schedule: Schedule) -> list[str]:
 def _warp_block(schedule: Schedule) -> list[str]:
     steps, *loads = plan_loads(schedule)
     lines, pitch = schedule.staging_shape
-    # Unrolled, a SIMT kernel's loop over k would take the compiler tens of seconds.
-    k_loop = "PG_ROLLED" if schedule.instruction.op_class == "simt" else "PG_UNROLL"
+    # Unrolled, a long SIMT loop over k would take the compiler tens of seconds.
+    is_long = schedule.sums_per_lane * schedule.warp[2] * schedule.total.size > MAX_UNROLLED_BYTES
+    k_loop = "PG_ROLLED" if schedule.instruction.op_class == "simt" and is_long else "PG_UNROLL"
     settings = [
         _constants(FRAGMENT_STEPS=steps),
         _constants(

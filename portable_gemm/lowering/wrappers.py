@@ -8,8 +8,12 @@ from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.schedule import Schedule
 
 _WARP_SIGNATURE = """\
-PG_DEVICE void multiply(SumRegister* d, const Pack<A::Input, A::ELEMENTS>& a,
-                        const Pack<B::Input, B::ELEMENTS>& b) {"""
+PG_DEVICE void multiply(SumRegister* d, const Pack<{a}, A::ELEMENTS>& a,
+                        const Pack<{b}, B::ELEMENTS>& b) {{"""
+
+
+def device_name(element: ElementType) -> str:
+    return f"Complex<{element.part}>" if element.part else element.name
 
 
 def instruction_wrapper(schedule: Schedule) -> str:
@@ -25,7 +29,8 @@ def warp_wrapper(instruction: Instruction) -> str:
         body = _builtin_ladder(instruction)
     else:
         body = _warp_ptx(instruction)
-    return f"{_WARP_SIGNATURE}\n{body}\n}}"
+    a, b = map(device_name, (instruction.a_type, instruction.b_type))
+    return f"{_WARP_SIGNATURE.format(a=a, b=b)}\n{body}\n}}"
 
 
 def _builtin_ladder(instruction: Instruction) -> str:
@@ -82,6 +87,9 @@ def _warpgroup_wrapper(schedule: Schedule) -> str:
         schedule.kernel.warp[1] // schedule.instruction.shape[1] * schedule.instruction.c.elements
     )
     transposes = f"{int(not schedule.a.row_major)}, {int(schedule.b.row_major)}"
+    operand = schedule.instruction.a_type
+    # Floats take a sign for A and for B, and 16-bit ones also whether each is transposed.
+    settings = ", 1, 1" * operand.is_float + f", {transposes}" * (operand.size == 2)
     registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(_registers(0, sums), 88))
     return f"""\
 PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
@@ -92,7 +100,7 @@ PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
       "{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{sums + 2}, 0; "
       "{schedule.instruction_name} "
       {registers}
-      ", %{sums}, %{sums + 1}, accumulate, 1, 1, {transposes}; }}"
+      ", %{sums}, %{sums + 1}, accumulate{settings}; }}"
       : {_wrapped(_sum_operands(schedule.instruction, sums))}
       : "l"(a), "l"(b), "r"(int(accumulate)));
 #endif

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from portable_gemm.description.elements import ElementType
+from portable_gemm.description.elements import TF32, ElementType
 from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.lowering.arguments import (
@@ -111,9 +111,10 @@ class Launch:
     @functools.cached_property
     def _layouts(self) -> list[TensorLayout | None]:
         a, b, _, _, d = self.problem.matrices
+        rounds = self.instruction is not None and self.instruction.a_type is TF32
         batches = self.problem.batch, self.problem.batch, self._batch_of(self.problem.d)
         return [
-            _tensor_layout(matrix.lying(row_major), batch, rows) if matrix and rows else None
+            _tensor_layout(matrix.lying(row_major), batch, rows, rounds and matrix is not d) if matrix and rows else None
             for matrix, batch, rows, row_major in zip(
                 (a, b, d), batches, self.box_rows, self.row_major, strict=False
             )
@@ -180,10 +181,10 @@ def _strides(matrix: Matrix) -> Strides:
     return Strides(outer, inner, matrix.row_stride, matrix.column_stride, *runs)
 
 
-def _tensor_layout(matrix: Matrix, batch: tuple[int, ...], box_rows: int) -> TensorLayout:
+def _tensor_layout(matrix: Matrix, batch: tuple[int, ...], box_rows: int, rounds: bool) -> TensorLayout:
     """A tensor map has no zero strides, so a broadcast axis becomes one of a single element."""
     outer, inner = matrix.batch_strides
     axes = ((matrix.rows, matrix.row_stride), (batch[1], inner), (batch[0], outer))
     extents = tuple(extent if stride else 1 for extent, stride in axes)
     strides = tuple(stride or VECTOR_BYTES for _, stride in axes)
-    return TensorLayout((matrix.columns, *extents), (matrix.type.size, *strides), box_rows)
+    return TensorLayout((matrix.columns, *extents), (matrix.type.size, *strides), box_rows, rounds)

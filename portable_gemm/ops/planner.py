@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from portable_gemm.description.elements import F32, ElementType, Operand
 from portable_gemm.description.kernel import Kernel, operands, transposed
-from portable_gemm.description.schedule import LINE_BYTES, STORE_ROWS, VECTOR_BYTES, Schedule, fit
+from portable_gemm.description.schedule import LINE_BYTES, STORE_ROWS, VECTOR_BYTES, Schedule, deepest, fit
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.arguments import ARGUMENT_BYTES, Extents, Scalar
@@ -19,6 +19,7 @@ from portable_gemm.lowering.source import (
     lower_repack,
     repack_tile,
 )
+from portable_gemm.ops.cost import filling_slices
 from portable_gemm.ops.launch import Area, ArrayLaunch, Clear, Launch, Step
 from portable_gemm.ops.problem import MAX_MAPPED_EXTENT, SCRATCH, Matrix, Plane, Problem
 from portable_gemm.runtime.selection import Location
@@ -37,6 +38,8 @@ def plan_product(problem: Problem, kernel: Kernel, slices: int | None, location:
     problem = problem.simplified()
     if kernel.swap_operands:
         problem, kernel = problem.transposed(), transposed(kernel)
+    if slices is None and kernel.split_k_mode == "parallel" and not problem.is_empty:
+        slices = filling_slices(problem.m, problem.n, problem.k, problem.batches, kernel, location.target)
     planner = _Planner(location)
     for piece in [] if problem.is_empty else problem.pieces():
         planner.scratch_used = 0  # The pieces run one after the other.
@@ -173,6 +176,8 @@ class _Planner:
             alignment=(a, b, VECTOR_BYTES),
         )
         first_half = replace(problem, c=None, bias=None, d=partial)
+        # Wider results can need more shared memory on their way out.
+        (bare,) = deepest(bare, bare.stages, self.target) or [bare]
         schedule = fit(with_alignment(bare, [first_half]), self.target)
         launch = replace(self._product(first_half, schedule, slices), alpha=Scalar(value=1))
         self._add_product(launch, schedule, 0, launch.extents.end_work)
@@ -207,24 +212,28 @@ class _Planner:
                 f"the specialised pipeline takes sizes up to {MAX_MAPPED_EXTENT:,}; "
                 f"got {problem.m}x{problem.n}x{problem.k}"
             )
+        schedule = fit(kernel, self.target)
         a, b = (
-            self._repacked(matrix.lying(operand.row_major), problem.batch).lying(operand.row_major)
-            for matrix, operand in zip((problem.a, problem.b), operands(kernel), strict=False)
+            self._repacked(matrix.lying(by_rows), problem.batch, schedule.three_passes).lying(by_rows)
+            for matrix, by_rows in ((problem.a, schedule.a.row_major), (problem.b, schedule.b.row_major))
         )
         return replace(problem, a=a, b=b)
 
-    def _repacked(self, source: Matrix, batch: tuple[int, ...]) -> Matrix:
-        """`source` if a tensor map can describe it, and else a row-major copy in scratch memory."""
-        if source.suits_tensor_map:
+    def _repacked(self, source: Matrix, batch: tuple[int, ...], splits: bool) -> Matrix:
+        """`source` if a tensor map can describe it, and else a row-major copy in scratch memory.
+
+        A copy that `splits` has a high and a low part for each value.
+        """
+        if source.suits_tensor_map and not splits:
             return source
-        stored = tuple(
-            n if step else 1 for n, step in zip(batch, source.batch_strides, strict=True)
-        )
-        copy = self._scratch(source.type, source.rows, source.columns, stored)
+        steps = zip(batch, source.batch_strides, strict=True)
+        stored = tuple(extent if step else 1 for extent, step in steps)
+        columns = _round_up(2 * source.columns, LINE_BYTES // F32.size) if splits else source.columns
+        copy = self._scratch(source.type, source.rows, columns, stored)
         turns = not source.operand(row_major_if_either=True).row_major
-        program: Program = lower_repack(self.target, source.type, turns)
+        program: Program = lower_repack(self.target, source.type, turns, splits)
         # Whole vectors are written, and the rows' padding has room for the last one.
-        padded = copy._replace(columns=_round_up(source.columns, VECTOR_BYTES // source.type.size))
+        padded = copy._replace(columns=_round_up(columns, VECTOR_BYTES // source.type.size))
         copying = Problem(stored, source, source, None, None, padded)
         extents = _extents(copying, repack_tile(source.type, turns))
         self._add_in_grids(Launch(program, copying, extents, F32, Scalar()), 0, extents.end_work)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from portable_gemm.description.elements import Operand
 from portable_gemm.description.kernel import Kernel, operands
-from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, fit
+from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, deepest, fit
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
@@ -72,7 +72,7 @@ def specialised_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
             cluster=cluster,
             swap_operands=not result.row_major,
         )
-        yield from _deepest(kernel, MAX_SPECIALISED_STAGES, target)
+        yield from deepest(kernel, MAX_SPECIALISED_STAGES, target)
 
 
 def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
@@ -84,9 +84,9 @@ def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
     k = max(min(64 // a.type.size, 32 if is_narrow else 64), 8, interleave) * a.type.per_unit
     stages = 4 if "async_copy" in target.features else 2
     kernels = [
-        deepest
+        kernel
         for m, n, warp_m, warp_n in WARP_TILES
-        for deepest in _deepest(
+        for kernel in deepest(
             replace(base, threadblock=(m, n, k), warp=(warp_m, warp_n, k)), stages, target
         )
     ]
@@ -109,17 +109,6 @@ def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
 def _sum_registers(kernel: Kernel, target: Target) -> int:
     """As on a card with 32 lanes, so that every target gets the same tiles."""
     return kernel.warp[0] * kernel.warp[1] * max(4, fit(kernel, target).total.size) // (4 * 32)
-
-
-def _deepest(kernel: Kernel, most_stages: int, target: Target) -> Iterator[Kernel]:
-    """The kernel with as many stages as the target has room for, if it runs there at all."""
-    for stages in range(most_stages, 0, -1):
-        try:
-            fit(deep := replace(kernel, stages=stages), target)
-        except UnsupportedError:
-            continue
-        yield deep
-        return
 
 
 def _cost(kernel: Kernel, problem: Problem, count: int, target: Target) -> float:

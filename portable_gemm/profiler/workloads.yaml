@@ -57,6 +57,7 @@ fused:
 types:  # Each against PyTorch's call for that type.
   problems:
     - {size: [4096, 4096, 4096], type: f32, floor: 0.85}
+    - {size: [4096, 4096, 4096], type: f32, precision: tf32x3, floor: 2.0}
     - {size: [4096, 4096, 4096], type: f32, precision: tf32, floor: 0.95}
     - {size: [4096, 4096, 4096], type: s8, floor: 1.3}
     - {size: [4096, 4096, 4096], type: f64, floor: 0.8}

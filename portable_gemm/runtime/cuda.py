@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import struct
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -24,6 +25,10 @@ from portable_gemm.runtime.interface import (
 from portable_gemm.runtime.nvrtc import INSTALL_HINT, Nvrtc, capability_of, nvrtc
 
 _UNSTAGED_BYTES = 32 << 10  # The driver may wait for the stream before a larger copy from the host.
+# CUlaunchConfig is the sizes, the stream, and a list of attributes.
+_LAUNCH_SIZES = struct.Struct("<7I4x")
+_LAUNCH_ATTRIBUTES = struct.Struct("<QI4x")
+_DEPENDENT_LAUNCH = (ctypes.c_uint64 * 9)(6, 1)  # PROGRAMMATIC_STREAM_SERIALIZATION, allowed.
 _NO_DEVICE = 100
 _STUB_LIBRARY = 34  # The toolkit's stand-in for the driver, which is there only to link against.
 
@@ -85,9 +90,8 @@ def current_device() -> int:
 
 
 class _Function(NamedTuple):
-    handle: Any
-    threads: int
-    shared_bytes: int
+    handle: ctypes.c_void_p
+    program: Program
 
 
 class CudaRuntime(Runtime):
@@ -113,6 +117,7 @@ class CudaRuntime(Runtime):
             l2_bytes=attribute("L2_CACHE_SIZE"),
         )
         self._context = _checked(api.cuDevicePrimaryCtxRetain(handle))
+        self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx  # Quicker than the bindings.
         self._context_address = int(self._context)
 
     def _call(self, function: Any, *arguments: Any) -> Any:
@@ -146,22 +151,34 @@ class CudaRuntime(Runtime):
         handle = self._call(api.cuModuleGetFunction, module, ENTRY.encode())
         limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self._call(api.cuFuncSetAttribute, handle, limit, program.shared_bytes)
-        return _Function(handle, program.threads, program.shared_bytes)
+        return _Function(ctypes.c_void_p(int(handle)), program)
 
     def bind(
         self, function: Any, blocks: int, arguments: bytes, regions: Iterable[Region]
     ) -> Callable[[int], None]:
-        handle, threads, shared_bytes = function
-        parameters = ctypes.c_char_p(arguments)  # The list of one pointer that the driver wants.
-        fixed = (self._api.cuLaunchKernel, handle, blocks, 1, 1, threads, 1, 1, shared_bytes)
-        return lambda stream: self._call(*fixed, stream, ctypes.addressof(parameters), 0)
+        handle, program = function
+        sizes = _LAUNCH_SIZES.pack(blocks, 1, 1, program.threads, 1, 1, program.shared_bytes)
+        attributes = ctypes.addressof(_DEPENDENT_LAUNCH), "dependent_launch" in program.target.features
+        ending = _LAUNCH_ATTRIBUTES.pack(*attributes)
+        parameters = ctypes.pointer(ctypes.c_char_p(arguments))  # A list of one pointer.
+        launch = self._launch
+
+        def start(stream: int) -> None:
+            configuration = sizes + stream.to_bytes(8, "little") + ending
+            # Asking for the thread's context first would cost a quarter of a launch.
+            if launch(configuration, handle, parameters, None):
+                result = self._api.CUresult
+                self._call(lambda: (result(launch(configuration, handle, parameters, None)),))
+
+        return start
 
     def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
         api = self._api
         size = layout.strides[0]
+        element = "TFLOAT32" if layout.rounds_to_tf32 else f"UINT{8 * size}"
         encoded = self._call(
             api.cuTensorMapEncodeTiled,
-            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * size}"),
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(layout.extents),
             pointer,
             [api.cuuint64_t(extent) for extent in layout.extents],

@@ -30,7 +30,7 @@ from portable_gemm.runtime.once import Once
 DEFAULT_TARGET = "gfx928"
 _MACHINE_FILES = ("calls", "fibers", "machine", "memory", "numbers", "instructions", "hopper")
 _DEVICE_FILES = {"cuda": ("device_cuda",), "hip": ("device_hip", "device_mmac")}
-_TENSOR_MAP = struct.Struct("<Q4q4qq48x")
+_TENSOR_MAP = struct.Struct("<Q4q4qqq40x")
 
 
 @dataclass
@@ -208,7 +208,7 @@ class EmulatorRuntime(Runtime):
             or not 0 < layout.box_rows <= 256
         ):
             raise BackendError(f"no tensor map can describe {layout} at {pointer:#x}")
-        return _TENSOR_MAP.pack(pointer, *layout.extents, *layout.strides, layout.box_rows)
+        return _TENSOR_MAP.pack(pointer, *layout.extents, *layout.strides, *layout[2:])
 
     def allocate(self, size: int) -> Buffer:
         try:

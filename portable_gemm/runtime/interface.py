@@ -65,6 +65,7 @@ class TensorLayout(NamedTuple):
     extents: tuple[int, ...]
     strides: tuple[int, ...]
     box_rows: int
+    rounds_to_tf32: bool = False
 
 
 class Runtime(ABC):

@@ -33,7 +33,7 @@ def test_a_bad_access_stops_the_kernel(right, wrong, message):
         ("gfx928", "    a.finish(stage);", ""),
         ("sm80", "wait_for_copies<AHEAD - 1>();", ""),
         ("sm90", "wait_for_multiplies<0>();", ""),
-        ("sm90", "lane == 0) wait_for_stores<STORE_BUFFERS - 1>();", "lane == 0) {}"),
+        ("sm90", "wait_for_stores<STORE_BUFFERS - 1>();", "{}"),
     ],
 )
 def test_memory_that_is_not_ready_gives_a_wrong_result(target, right, wrong):

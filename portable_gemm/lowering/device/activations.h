@@ -1,14 +1,17 @@
 // The activations, in f32 and f64. No maths library is at hand, so they are written out.
 
 // Every comparison here is false for a NaN, which therefore passes through.
+template <class T> PG_DEVICE T at_least(T x, T bound) { return x < bound ? bound : x; }
+template <class T> PG_DEVICE T at_most(T x, T bound) { return x > bound ? bound : x; }
+
 template <class T> PG_DEVICE T no_activation(T x) { return x; }
-template <class T> PG_DEVICE T relu(T x) { return x < 0 ? T(0) : x; }
-template <class T> PG_DEVICE T relu6(T x) { return x > 6 ? T(6) : relu(x); }
+template <class T> PG_DEVICE T relu(T x) { return at_least(x, T(0)); }
+template <class T> PG_DEVICE T relu6(T x) { return at_most(relu(x), T(6)); }
 
 // x * Phi(x), written as relu(x) - t * Phi(-t) for t = |x| so that nothing cancels. The polynomial
 // is a weighted minimax fit of log2(Phi(-t)), and keeps the result's absolute error near 1e-7.
 PG_DEVICE float gelu(float x) {
-  const float t = smaller(larger(x, -x), 16.0f);  // Phi(-16) is zero in f32; infinity * 0 is not.
+  const float t = at_most(at_least(x, -x), 16.0f);  // Phi(-16) is zero in f32; infinity * 0 is not.
   float exponent = -7.34375817e-07f;
   exponent = exponent * t + 1.33036856e-05f;
   exponent = exponent * t - 6.00487874e-05f;

@@ -15,6 +15,21 @@ PG_DEVICE u32 floats_to_bfloats(float low, float high) {
 }
 #endif
 
+// Two tf32 whose sum is an f32, to about its own precision. An infinity or a NaN goes into the low
+// part and leaves a finite high one of the same sign: in the high part it would meet the other
+// operand's low part, which may be zero or have either sign.
+struct Split {
+  tf32 high, low;
+
+  PG_DEVICE explicit Split(float value) {
+    constexpr u32 SIGN = 0x80000000, EXPONENT = 0x7f800000, ONE = 0x3f800000, KEPT = ~0x1fffu;
+    const u32 bits = same_bits<u32>(value), nearest = (bits + 0x1000) & KEPT;
+    high.bits = (nearest & EXPONENT) == EXPONENT ? bits & KEPT : nearest;
+    if ((bits & EXPONENT) == EXPONENT) high.bits = (bits & SIGN) | ONE;
+    low.bits = round_low_bits<13>(value - same_bits<f32>(high.bits));
+  }
+};
+
 template <class T> constexpr bool is_integer = !same_type<T, f32> && !same_type<T, f64>;
 
 template <class To, class From>

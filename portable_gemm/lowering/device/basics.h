@@ -8,6 +8,10 @@
 #define PG_WATCH_MAIN_LOOP(inside)
 #endif
 
+#if !PG_DEPENDENT_LAUNCH || defined(PG_EMULATOR)
+PG_DEVICE void wait_for_earlier_kernels() {}
+#endif
+
 using s8 = signed char;
 using u8 = unsigned char;
 using s16 = short;

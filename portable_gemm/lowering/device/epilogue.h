@@ -45,13 +45,15 @@ struct Window {
 };
 
 // Calls use(i, value) for each of a thread's values of a matrix of T, in accesses of WIDTH elements.
-template <class T, class Spread, int WIDTH, class Use>
+// If the matrix is ONE_ROW, contiguous and repeated, the addresses cost nothing and loads are shared.
+template <class T, class Spread, int WIDTH, bool ONE_ROW = false, class Use>
 PG_DEVICE void read_runs(const Window& window, Use use) {
   PG_UNROLL for (int i = 0; i < Spread::COUNT; i += WIDTH) {
     const int row = Spread::row(i), column = Spread::column(i);
     Run<T, WIDTH> run;
-    if (row < window.rows && column < window.columns) {
-      run.load(window.first + window.strides.offset(0, 0, row, column), window.to_imaginary);
+    if ((ONE_ROW || row < window.rows) && column < window.columns) {
+      const s64 offset = ONE_ROW ? column * sizeof(T) : window.strides.offset(0, 0, row, column);
+      run.load(window.first + offset, window.to_imaginary);
     }
     PG_UNROLL for (int j = 0; j < WIDTH; ++j) use(i + j, run.template get<Compute>(j));
   }
@@ -64,34 +66,35 @@ struct Epilogue {
   PG_DEVICE explicit Epilogue(const Arguments& args)
       : args(args), alpha(args.alpha.get()), beta(args.c ? args.beta.get() : Compute{}) {}
 
-  template <class T, class Spread, class Use>
+  template <class T, class Spread, bool IS_BIAS, class Use>
   PG_DEVICE void read(const char* matrix, const Strides& strides, s64 to_imaginary,
                       const Place& place, Use use) const {
     constexpr int WIDTH = smaller<int>(Spread::RUN, 16 / sizeof(T));
     const Window window = {
         matrix + strides.offset(place.outer_batch, place.inner_batch, place.m, place.n), strides,
         to_imaginary, within(args.m - place.m, TILE_M), within(args.n - place.n, TILE_N)};
-    if (WIDTH > 1 && (Spread::ALONG_ROW ? strides.run_along : strides.run_down) >= WIDTH) {
-      read_runs<T, Spread, WIDTH>(window, use);
-    } else {
-      read_runs<T, Spread, 1>(window, use);
-    }
+    const bool is_wide = WIDTH > 1 && (Spread::ALONG_ROW ? strides.run_along : strides.run_down) >= WIDTH;
+    // A bias is one row, unless the operands are swapped.
+    constexpr bool ONE_ROW = IS_BIAS && Spread::ALONG_ROW;
+    if (is_wide && (!ONE_ROW || strides.row == 0)) read_runs<T, Spread, WIDTH, ONE_ROW>(window, use);
+    else read_runs<T, Spread, 1>(window, use);
   }
 
   template <class Spread>
   PG_DEVICE void compute(Compute (&values)[Spread::COUNT], const Total (&sums)[Spread::COUNT],
                          const Place& place) const {
-    PG_UNROLL for (int i = 0; i < Spread::COUNT; ++i) {
-      values[i] = multiply_add(alpha, widen<Compute>(sums[i]), Compute{});
+    const auto scale = [&](int i, Compute bias) {
+      values[i] = multiply_add(alpha, widen<Compute>(sums[i]), bias);
+    };
+    if (args.bias) {
+      read<Bias, Spread, true>(args.bias, args.bias_strides, args.imaginary.bias, place, scale);
+    } else {
+      PG_UNROLL for (int i = 0; i < Spread::COUNT; ++i) scale(i, Compute{});
     }
     // With beta = 0, C may hold anything, NaN included, so it must not be read.
     if (!is_zero(beta)) {
-      read<Addend, Spread>(args.c, args.c_strides, args.imaginary.c, place,
-                           [&](int i, Compute c) { values[i] = multiply_add(beta, c, values[i]); });
-    }
-    if (args.bias) {
-      read<Bias, Spread>(args.bias, args.bias_strides, args.imaginary.bias, place,
-                         [&](int i, Compute bias) { values[i] = add(bias, values[i]); });
+      const auto add_c = [&](int i, Compute c) { values[i] = multiply_add(beta, c, values[i]); };
+      read<Addend, Spread, false>(args.c, args.c_strides, args.imaginary.c, place, add_c);
     }
     PG_UNROLL for (int i = 0; i < Spread::COUNT; ++i) values[i] = PG_ACTIVATION(values[i]);
   }

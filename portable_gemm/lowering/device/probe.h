@@ -11,6 +11,7 @@ PG_DEVICE Pack<T, N> load_own(const char* packs, u32 lane) {
 }
 
 PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
+  wait_for_earlier_kernels();
   const u32 lane = block_index() * THREADS + thread_index();
   const auto start = load_own<SumRegister, SUM_REGISTERS>(args.d, lane);
   SumRegister sums[SUM_REGISTERS];

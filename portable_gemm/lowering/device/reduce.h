@@ -6,6 +6,7 @@ PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
   const u64 row = element / args.n, matrix = row / args.m;
   const Place place = {s64(matrix / args.inner_batches), s64(matrix % args.inner_batches),
                        s64(row % args.m), s64(element % args.n)};
+  wait_for_earlier_kernels();
   if (place.outer_batch >= args.outer_batches) return;
 
   Epilogue epilogue(args);

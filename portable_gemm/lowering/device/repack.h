@@ -1,5 +1,6 @@
 // Copies A, whatever its strides and alignment, to D, whose rows are whole aligned vectors.
 // Each thread fills one vector. A's rows have k elements, and the rest of D's become zero.
+// If it SPLITS, each 16 values of A become their 16 high parts and then their 16 low parts.
 
 constexpr int VECTOR = 16 / sizeof(Element), ACROSS = TILE_N / VECTOR;
 
@@ -13,14 +14,20 @@ PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
   const u32 across = TURNS ? thread % 2 + thread / (2 * TILE_M) * 2 : thread % ACROSS;
   const s64 row = tile_row % args.tiles_m * TILE_M + down;
   const s64 column = index % args.tiles_n * TILE_N + across * VECTOR;
+  wait_for_earlier_kernels();
   if (row >= args.m || column >= args.n) return;
 
-  const char* source = args.a + args.a_strides.offset(outer, inner, row, column);
-  const int present = within(args.k - column, VECTOR);
+  const s64 from = SPLITS ? column / 32 * 16 + column % 16 : column;
+  const char* source = args.a + args.a_strides.offset(outer, inner, row, from);
+  const int present = within(args.k - from, VECTOR);
   Pack<Element, VECTOR> vector = {};
   PG_UNROLL for (int i = 0; i < VECTOR; ++i) {
     Pack<Element, 1> element = {};
     if (i < present) element = load_global<Element, 1>(source + i * args.a_strides.column);
+    if constexpr (SPLITS) {
+      const Split parts(same_bits<f32>(element.words[0]));
+      element.words[0] = column % 32 < 16 ? parts.high.bits : parts.low.bits;
+    }
     vector.put(i, element);
   }
   store_global(args.d + args.d_strides.offset(outer, inner, row, column), vector);

@@ -7,7 +7,10 @@ struct Work {
   s64 k_extent;
   s64 slice, tile;   // `tile` counts through all batches, and starts again with each slice.
 
-  PG_DEVICE s64 steps() const { return u64(k_extent + TILE_K - 1) / TILE_K; }
+  // With alpha = 0, A and B may hold anything, NaN included, so they must not be read.
+  PG_DEVICE s64 steps(Compute alpha) const {
+    return is_zero(alpha) ? 0 : u64(k_extent + TILE_K - 1) / TILE_K;
+  }
 };
 
 // Tiles that run at the same time should share rows of A and columns of B in the L2 cache, so they
@@ -19,7 +22,7 @@ PG_DEVICE s64 tiles_per_slice(const Arguments& args) {
 }
 
 // `rank` is the block's place in its cluster.
-PG_DEVICE Work locate_work(const Arguments& args, u64 index, u32 rank, Compute alpha) {
+PG_DEVICE Work locate_work(const Arguments& args, u64 index, u32 rank) {
   const u64 tiles = args.tiles_m * args.tiles_n;
   const u64 matrix = index / tiles, tile = index - matrix * tiles;
   const u64 band = tile / (BAND_ROWS * args.tiles_n);
@@ -39,7 +42,6 @@ PG_DEVICE Work locate_work(const Arguments& args, u64 index, u32 rank, Compute a
   work.tile = (index - work.slice * tiles_per_slice(args)) * CLUSTER_M * CLUSTER_N + rank;
   work.m = (row * CLUSTER_M + rank % CLUSTER_M) * TILE_M;
   work.n = (column * CLUSTER_N + rank / CLUSTER_M) * TILE_N;
-  // With alpha = 0, A and B may hold anything, NaN included, so they must not be read.
-  work.k_extent = is_zero(alpha) ? 0 : smaller(args.slice_k, args.k - work.k);
+  work.k_extent = smaller(args.slice_k, args.k - work.k);
   return work;
 }

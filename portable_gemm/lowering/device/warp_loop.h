@@ -1,12 +1,34 @@
 // The main loop of every target: a block computes one tile of the result, each warp a part of it.
 
+template <int N>
+PG_DEVICE Pack<tf32, N> part_of(const Pack<f32, N>& values, tf32 Split::*part) {
+  Pack<tf32, N> parts = {};
+  PG_UNROLL for (int i = 0; i < N; ++i) parts.put(i, Split(values.get(i)).*part);
+  return parts;
+}
+
+// For three passes, the small terms come first. The running sum stays outside the matrix unit, which
+// truncates as it adds.
+template <class Register, class Left, class Right>
+PG_DEVICE void multiply_inputs(Register* sums, const Left& a, const Right& b) {
+  if constexpr (THREE_PASSES) {
+    Register product[SUM_REGISTERS] = {};
+    multiply(product, part_of(a, &Split::low), part_of(b, &Split::high));
+    multiply(product, part_of(a, &Split::high), part_of(b, &Split::low));
+    multiply(product, part_of(a, &Split::high), part_of(b, &Split::high));
+    PG_UNROLL for (int i = 0; i < SUM_REGISTERS; ++i) sums[i] = add(product[i], sums[i]);
+  } else {
+    multiply(sums, a, b);
+  }
+}
+
 PG_DEVICE void multiply_fragments(SumRegister* sums, const Fragment<A>& a, const Fragment<B>& b) {
   PG_UNROLL for (int step = 0; step < FRAGMENT_STEPS; ++step) {
     Fragment<B>::Input b_inputs[B::TILES];
     PG_UNROLL for (int j = 0; j < B::TILES; ++j) b_inputs[j] = b.input(j, step);
     PG_UNROLL for (int i = 0; i < A::TILES; ++i) {
       const Fragment<A>::Input a_input = a.input(i, step);
-      PG_UNROLL for (int j = 0; j < B::TILES; ++j) multiply(sums + first_register(i, j), a_input, b_inputs[j]);
+      PG_UNROLL for (int j = 0; j < B::TILES; ++j) multiply_inputs(sums + first_register(i, j), a_input, b_inputs[j]);
     }
   }
 }
@@ -58,7 +80,7 @@ PG_DEVICE void add_product(SumRegister* sums, const Arguments& args, const Work&
   const StridedReader<B> b = {
       args.b + b_plane + args.b_strides.offset(work.outer_batch, work.inner_batch, work.k, work.n),
       args.b_strides.column, args.b_strides.row, work.k_extent, within(args.n - work.n, TILE_N)};
-  main_loop(sums, a, b, work.steps(), warp);
+  if (const s64 steps = work.steps(args.alpha.get())) main_loop(sums, a, b, steps, warp);
 }
 
 // One plane of a complex product is the sum of two real products, each with a sign. The sums are
@@ -104,9 +126,10 @@ PG_DEVICE Arguments problem_at(const Arguments& launch, s64 index) {
 
 PG_KERNEL(THREADS) void portable_gemm(const Arguments launch) {
   const WarpPlace warp;
+  wait_for_earlier_kernels();
   const s64 index = launch.first_work + block_index();
   const Arguments args = problem_at(launch, index);
-  const Work work = locate_work(args, index - (IS_ARRAY ? args.first_work : 0), 0, args.alpha.get());
+  const Work work = locate_work(args, index - (IS_ARRAY ? args.first_work : 0), 0);
 
   WarpSums sums = {};
   PG_WATCH_MAIN_LOOP(true);

@@ -43,6 +43,7 @@ inline void store_matrices(int offset, const unsigned* from) {
   pg_emu_store_matrices(from, 4, offset);
 }
 
+inline bool elect_one() { return pg_emu_thread() % 32 == 0; }
 inline void warp_barrier() { pg_emu_wave_barrier(); }
 inline void cluster_barrier() { pg_emu_cluster_barrier(); }
 inline void init_barrier(int barrier, int arrivals) { pg_emu_init_barrier(barrier, arrivals); }
@@ -70,6 +71,7 @@ template <int PENDING> void wait_for_multiplies() { pg_emu_wait_for_multiplies(P
 template <int COUNT> void give_up_registers() {}
 template <int COUNT> void take_registers() {}
 template <class Map> void prefetch_tensor_map(const Map&) {}
+inline void prefetch(const char*) {}
 inline void fence_for_copy_engine() {}
 inline void begin_multiplies() {}
 template <class T> void pin(T&) {}

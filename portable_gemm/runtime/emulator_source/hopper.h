@@ -66,6 +66,10 @@ static void deliver_box(Block& block, int offset, const TensorMap& map, const in
   check_shared(offset, bytes, 8 * ROW_BYTES);
   memset(block.shared() + offset, 0, bytes);
   walk_box(map, box, offset, false, [&](char* from, int to, int n) { memcpy(block.shared() + to, from, n); });
+  for (int at = offset; map.rounds_to_tf32 && at < offset + bytes; at += 4) {
+    float& value = *reinterpret_cast<float*>(block.shared() + at);
+    value = round_to_tf32(value);
+  }
   update(phase_barrier(block, barrier), 0, -bytes);
 }
 

@@ -48,7 +48,7 @@ struct Backlog {
 };
 
 struct Instruction;
-struct TensorMap { char* base; int64_t extents[4], strides[4], box_rows; };
+struct TensorMap { char* base; int64_t extents[4], strides[4], box_rows, rounds_to_tf32; };
 struct AsyncCopy { int offset, bytes; const void* source; };
 struct BoxStore { TensorMap map; int box[4], offset; };
 struct AsyncMultiply {

@@ -40,3 +40,9 @@ unsigned pg_emu_multiply_add_halves(unsigned a, unsigned b, unsigned c) {
   };
   return one(0) | one(16);
 }
+
+static float round_to_tf32(float value) {
+  if (std::isnan(value)) return NAN;
+  const uint32_t bits = same_bits<uint32_t>(value), below = bits & ~0x1fffu, rest = bits - below;
+  return same_bits<float>(rest > 0x1000 || (rest == 0x1000 && bits & 0x2000) ? below + 0x2000 : below);
+}
