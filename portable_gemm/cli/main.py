@@ -17,7 +17,8 @@ app.command(context_settings=_PASS_ON_UNKNOWN)(suite.suite)
 app.command()(kernels.emit)
 app.command()(kernels.build)
 app.command()(doctor.doctor)
-app.command()(profile.profile)
+app.command(context_settings=_PASS_ON_UNKNOWN)(profile.profile)
+app.command()(profile.tune)
 
 
 def _print_version(wanted: bool) -> None:

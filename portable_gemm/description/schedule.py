@@ -4,7 +4,14 @@ import functools
 from dataclasses import dataclass, replace
 from math import prod
 
-from portable_gemm.description.elements import COMPLEX_OF, F16, TF32, ElementType, Operand, parse_type
+from portable_gemm.description.elements import (
+    COMPLEX_OF,
+    F16,
+    TF32,
+    ElementType,
+    Operand,
+    parse_type,
+)
 from portable_gemm.description.instruction import (
     WARPGROUP_THREADS,
     Instruction,
@@ -136,7 +143,7 @@ class Schedule:
 
     @property
     def stages_result(self) -> bool:
-        """Whether the specialised pipeline's result passes through shared memory, in whole lines."""
+        """Whether the specialised pipeline's result goes through shared memory, in lines."""
         size = self.result.type.size
         whole_lines = size in (2, 4) and self.warp[1] * size % LINE_BYTES == 0
         return self.specialised and self.result.row_major and whole_lines
@@ -176,7 +183,9 @@ class Schedule:
     def shared_bytes(self) -> int:
         stages = self.kernel.stages
         if self.specialised:
-            store_warps = self.stages_result * self.consumers * WARPGROUP_THREADS // self.target.wave_size
+            store_warps = (
+                self.stages_result * self.consumers * WARPGROUP_THREADS // self.target.wave_size
+            )
             store_bytes = store_warps * STORE_BUFFERS * STORE_ROWS * LINE_BYTES
             return stages * (self.stage_bytes + 2 * BARRIER_BYTES) + store_bytes + 2 * BARRIER_BYTES
         return max(stages * self.stage_bytes, prod(self.warps) * prod(self.staging_shape))
@@ -299,8 +308,11 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
         f"a threadblock n that is a multiple of {step}, up to 256": n % step == 0 and n <= 256,
         "a threadblock m of at most 256": m <= 256,
         "one or two consumers, stacked along m": schedule.warps in ((1, 1, 1), (2, 1, 1)),
-        "the whole tile in one consumer, for ping_pong": not kernel.ping_pong or m == kernel.warp[0],
-        "at most 128 sums in each thread, or 64 for tf32x3": schedule.sums_per_lane << schedule.three_passes <= 128,
+        "the whole tile in one consumer, for ping_pong": not kernel.ping_pong
+        or m == kernel.warp[0],
+        "at most 128 sums in each thread, or 64 for tf32x3": schedule.sums_per_lane
+        << schedule.three_passes
+        <= 128,
         "a precision other than f16": kernel.precision != "f16",
         "kind 'plain'": kernel.kind == "plain",
         "no interleaved layout": all(operand.interleave == 1 for operand in operands(kernel)),

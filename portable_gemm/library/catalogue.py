@@ -21,8 +21,8 @@ from portable_gemm.errors import ArgumentError, nearest_hint
 from portable_gemm.library.description import runs_on
 from portable_gemm.library.names import Layout
 from portable_gemm.library.operation import Operation
+from portable_gemm.ops.candidates import warp_kernels
 from portable_gemm.ops.pickable import base_kernels, pickable_specialised_kernels
-from portable_gemm.ops.select import warp_kernels
 
 
 def operations(target: str | os.PathLike[str] | None = None, pattern: str = "*") -> list[Operation]:
@@ -129,6 +129,7 @@ def _name(kernel: Kernel) -> str:
         kernel.op_class,
         kernel.pipeline != "warp"
         and f"{kernel.pipeline}_{format_shape(kernel.warp[:2])}_{format_shape(kernel.cluster)}",
+        kernel.ping_pong and "ping_pong",
         kernel.swap_operands and "swapped",
         kernel.split_k_mode,
     ]

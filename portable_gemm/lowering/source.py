@@ -20,7 +20,12 @@ from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
 from portable_gemm.lowering.fragments import Loads, Side, plan_loads, sides
 from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
-from portable_gemm.lowering.wrappers import device_name, instruction_wrapper, sum_registers, warp_wrapper
+from portable_gemm.lowering.wrappers import (
+    device_name,
+    instruction_wrapper,
+    sum_registers,
+    warp_wrapper,
+)
 from portable_gemm.resources import PACKAGE, data_folder
 
 ENTRY = "portable_gemm"
@@ -49,7 +54,10 @@ def lower(kernel: Kernel, target: str | os.PathLike[str]) -> str:
 @functools.lru_cache(maxsize=256)
 def lower_gemm(schedule: Schedule) -> Program:
     target = schedule.target
-    generated = [_common_block(schedule, schedule.threads), _instruction_block(schedule)]
+    generated = [
+        _common_block(schedule, schedule.threads, schedule.tile),
+        _instruction_block(schedule),
+    ]
     shared = [
         _device_text(name)
         for name in ("arguments", "tile_order", "slices", "activations", "epilogue")
@@ -71,7 +79,7 @@ def lower_gemm(schedule: Schedule) -> Program:
 @functools.lru_cache(maxsize=256)
 def lower_reduction(schedule: Schedule) -> Program:
     """The kernel that adds split-K's partial sums and applies this schedule's epilogue."""
-    parts = [_common_block(schedule, HELPER_THREADS)]
+    parts = [_common_block(schedule, HELPER_THREADS, (1, 1, 1))]
     parts += map(_device_text, ("arguments", "activations", "epilogue", "reduce"))
     source = _assemble(schedule.target, "split-K's reduction", parts)
     return Program(source, schedule.target, HELPER_THREADS)
@@ -84,7 +92,9 @@ def repack_tile(element: ElementType, turns: bool) -> tuple[int, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def lower_repack(target: Target, element: ElementType, turns: bool, splits: bool = False) -> Program:
+def lower_repack(
+    target: Target, element: ElementType, turns: bool, splits: bool = False
+) -> Program:
     settings = [
         _types(Element=element, Compute=F32),
         _constants(THREADS=HELPER_THREADS),
@@ -175,7 +185,7 @@ def _shape_constants(name: str, extents: tuple[int, ...] | list[int]) -> str:
     return _constants("", **{f"{name}_{axis}": e for axis, e in zip("MNK", extents, strict=False)})
 
 
-def _common_block(schedule: Schedule, threads: int) -> str:
+def _common_block(schedule: Schedule, threads: int, tile: tuple[int, ...]) -> str:
     return "\n".join(
         [
             "// What sets this kernel apart.",
@@ -187,7 +197,7 @@ def _common_block(schedule: Schedule, threads: int) -> str:
             _constants(RESULT_INTERLEAVE=schedule.result.interleave),
             f"#define PG_ACTIVATION {schedule.kernel.activation or 'no_activation'}",
             _constants(THREADS=threads, WAVE=schedule.target.wave_size),
-            _shape_constants("TILE", schedule.tile),
+            _shape_constants("TILE", tile),
         ]
     )
 
@@ -224,7 +234,9 @@ def _specialised_block(schedule: Schedule) -> list[str]:
     blocks = prod(schedule.kernel.cluster)
     settings = [
         _constants(STORE_ROWS=STORE_ROWS, STORE_BUFFERS=STORE_BUFFERS),
-        _constants(STAGES_RESULT=schedule.stages_result, STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map),
+        _constants(
+            STAGES_RESULT=schedule.stages_result, STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map
+        ),
         _constants(PING_PONG=schedule.kernel.ping_pong),
         _constants(CONSUMERS=schedule.consumers),
         "#define PG_CLUSTER" + (f" __cluster_dims__({blocks}, 1, 1)" if blocks > 1 else ""),

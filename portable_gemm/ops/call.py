@@ -16,6 +16,7 @@ from portable_gemm.ops.planner import plan_product
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.ops.select import kernel_for
 from portable_gemm.ops.shapes import make_problem, result_shape
+from portable_gemm.ops.tuning import load_tuning
 from portable_gemm.runtime.selection import Choice
 
 # The order in which a call's values are passed around.
@@ -45,7 +46,8 @@ class Call:
             raise ArgumentError(
                 f"the kernel's kind is {options.kernel.kind}; use gemm_{options.kernel.kind}"
             )
-        self.kernel = kernel_for([problem], options, place.location.target)
+        tuned = load_tuning(place.location.runtime.device)
+        self.kernel = kernel_for([problem], options, place.location.target, tuned)
         self.compute = compute_type(self.kernel)
         kernel = with_epilogue_types(self.kernel, problem)
         self.recipe = Recipe(

@@ -1,8 +1,7 @@
 """Finds the Call for given arrays, after turning any that need it into ones that a Call takes."""
 
-import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from portable_gemm.runtime.selection import Choice, locate
 
 MAX_CALLS = 2048
 
-_ABSENT = (0, None)
 _calls: dict[tuple[Any, ...], Call] = {}
 
 
@@ -31,45 +29,56 @@ class Keywords(NamedTuple):
     kernel: Any = None
 
 
-def _inspect_absent(value: Any) -> tuple[int, None]:
-    return _ABSENT
+class _Inspectors(dict[type, Any]):
+    def __missing__(self, value_type: Any) -> Any:
+        if len(self) > MAX_CALLS:
+            self.clear()
+        if value_type in (int, float, complex) or issubclass(value_type, np.number):
+            self[value_type] = lambda value: (0, (None, "number"))
+        else:
+            kind = kind_of_type(value_type)
+            self[value_type] = kind.inspect if kind else lambda value: (0, (None, "foreign"))
+        return self[value_type]
 
 
-def _inspect_foreign(value: Any) -> tuple[int, Signature]:
-    return 0, (None, "foreign")
+_inspectors = _Inspectors()
 
 
-@functools.lru_cache(maxsize=256)
-def _inspector(value_type: type) -> Any:
-    if value_type in (type(None), int, float, complex) or issubclass(value_type, np.number):
-        return _inspect_absent
-    kind = kind_of_type(cast(Any, value_type))
-    return kind.inspect if kind else _inspect_foreign
-
-
-def inspect(values: Sequence[Any]) -> tuple[tuple[int, ...], tuple[Any, ...]]:
+def inspect(values: Sequence[Any]) -> tuple[list[int], tuple[Signature | None, ...]]:
     """The addresses and signatures of a call's values, which are in the order of NAMES."""
-    pointers, signatures = zip(*[_inspector(x.__class__)(x) for x in values], strict=True)
-    return pointers, signatures
+    pointers = [0] * len(values)
+    signatures: list[Signature | None] = [None] * len(values)
+    for i, value in enumerate(values):
+        if value is not None:
+            pointers[i], signatures[i] = _inspectors[type(value)](value)
+    return pointers, tuple(signatures)
 
 
 def dispatch(choice: Choice, values: tuple[Any, ...], keywords: tuple[Any, ...]) -> Any:
     pointers, signatures = inspect(values)
-    try:
-        call = _calls.get(_key(choice, values, signatures, keywords))
-    except TypeError:  # An argument is of the wrong kind, and _first_call will say which.
-        call = None
+    call = known_call(choice, signatures, keywords)
     if call is None:
         return _first_call(choice, values, Keywords(*keywords))
     return call(pointers, *values[OUT:])
 
 
-def _key(
-    choice: Choice, values: Sequence[Any], signatures: tuple[Any, ...], keywords: tuple[Any, ...]
-) -> tuple[Any, ...]:
-    # Host arrays go to whichever GPU is current. A number has no signature, just as None has none.
-    where = locate(choice) if signatures[0][0] is None else choice
-    return where, signatures, keywords, values[2] is None, values[3] is None, values[OUT] is None
+def known_call(
+    choice: Choice, signatures: tuple[Any, ...], keywords: tuple[Any, ...]
+) -> Call | None:
+    try:
+        return _calls.get(_key(choice, signatures, keywords))
+    except TypeError:  # An argument is of the wrong kind, and planning the call will say which.
+        return None
+
+
+def forget_calls() -> None:
+    """Makes later calls choose their kernels anew."""
+    _calls.clear()
+
+
+def _key(choice: Choice, signatures: tuple[Any, ...], keywords: tuple[Any, ...]) -> tuple[Any, ...]:
+    # Host arrays go to whichever GPU is current.
+    return locate(choice) if signatures[0][0] is None else choice, signatures, keywords
 
 
 def _first_call(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> Any:
@@ -98,7 +107,7 @@ def made_plain(values: Sequence[Any], keywords: Keywords) -> tuple[Any, ...]:
 
 def find_call(choice: Choice, plain: Sequence[Any], keywords: Keywords) -> Call:
     signatures = inspect(plain)[1]
-    key = _key(choice, plain, signatures, keywords)
+    key = _key(choice, signatures, keywords)
     call = _calls.get(key)
     if call is None:
         call = Call(choice, plain, parse_options(*keywords))

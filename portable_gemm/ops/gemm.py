@@ -5,8 +5,15 @@ from typing import Any
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops.arrays import kind_of
-from portable_gemm.ops.call import NAMES, OUT
-from portable_gemm.ops.dispatch import Keywords, dispatch, find_call, inspect, made_plain
+from portable_gemm.ops.call import NAMES, OUT, Call
+from portable_gemm.ops.dispatch import (
+    Keywords,
+    dispatch,
+    find_call,
+    inspect,
+    known_call,
+    made_plain,
+)
 from portable_gemm.ops.options import parse_options, parse_scalar
 from portable_gemm.runtime.selection import Choice, current_choice
 
@@ -72,7 +79,7 @@ class Plan:
         self._keywords = keywords._replace(out_dtype=call.result.type)
         self._alpha, self._beta = values[OUT + 1 :]
         self._forms = _forms(plain)
-        self._alike: set[tuple[Any, ...]] = set()
+        self._calls: dict[tuple[Any, ...], Call] = {}
 
     def __call__(
         self,
@@ -92,10 +99,16 @@ class Plan:
         values = a, b, c, bias, out, alpha, beta
         if fixed:
             self._check_keywords(fixed)
-        signatures = inspect(values)[1]
-        if signatures not in self._alike:
-            self._check_arrays(values, signatures)
-        return dispatch(self._choice, values, self._keywords)
+        pointers, signatures = inspect(values)
+        if call := self._calls.get(signatures):
+            return call(pointers, out, alpha, beta)
+        self._check_arrays(values)
+        result = dispatch(self._choice, values, self._keywords)
+        if len(self._calls) >= MAX_PLAN_SIGNATURES:
+            self._calls.clear()
+        if call := known_call(self._choice, signatures, self._keywords):
+            self._calls[signatures] = call
+        return result
 
     def _check_keywords(self, given: dict[str, Any]) -> None:
         planned = parse_options(*self._keywords)
@@ -107,15 +120,11 @@ class Plan:
             if parse_options(*self._keywords._replace(**{name: value})) != planned:
                 raise ArgumentError(f"{name}={value!r} differs from the plan's; make another plan")
 
-    def _check_arrays(self, values: tuple[Any, ...], signatures: tuple[Any, ...]) -> None:
+    def _check_arrays(self, values: tuple[Any, ...]) -> None:
         forms = _forms(made_plain(values, self._keywords))
         for name, given, planned in zip(NAMES, forms, self._forms, strict=False):
             if given != planned:
                 raise ArgumentError(f"{name} is {given}, but in the plan it is {planned}")
-        if len(self._alike) >= MAX_PLAN_SIGNATURES:
-            self._alike.clear()
-        if all(value is None or kind_of(value) for value in values[:OUT]):
-            self._alike.add(signatures)
 
 
 def _forms(plain: tuple[Any, ...]) -> list[str]:

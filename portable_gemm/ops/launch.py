@@ -114,7 +114,9 @@ class Launch:
         rounds = self.instruction is not None and self.instruction.a_type is TF32
         batches = self.problem.batch, self.problem.batch, self._batch_of(self.problem.d)
         return [
-            _tensor_layout(matrix.lying(row_major), batch, rows, rounds and matrix is not d) if matrix and rows else None
+            _tensor_layout(matrix.lying(row_major), batch, rows, rounds and matrix is not d)
+            if matrix and rows
+            else None
             for matrix, batch, rows, row_major in zip(
                 (a, b, d), batches, self.box_rows, self.row_major, strict=False
             )
@@ -181,7 +183,9 @@ def _strides(matrix: Matrix) -> Strides:
     return Strides(outer, inner, matrix.row_stride, matrix.column_stride, *runs)
 
 
-def _tensor_layout(matrix: Matrix, batch: tuple[int, ...], box_rows: int, rounds: bool) -> TensorLayout:
+def _tensor_layout(
+    matrix: Matrix, batch: tuple[int, ...], box_rows: int, rounds: bool
+) -> TensorLayout:
     """A tensor map has no zero strides, so a broadcast axis becomes one of a single element."""
     outer, inner = matrix.batch_strides
     axes = ((matrix.rows, matrix.row_stride), (batch[1], inner), (batch[0], outer))

@@ -4,20 +4,29 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from portable_gemm.description.elements import OPERAND_TYPES, ElementType, Operand
+from portable_gemm.description.elements import F32, OPERAND_TYPES, TF32, ElementType, Operand
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import VECTOR_BYTES
+from portable_gemm.description.schedule import VECTOR_BYTES, fit
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import default_result
+from portable_gemm.ops.candidates import (
+    base_kernel,
+    specialised_kernels,
+    thin_kernels,
+    warp_kernels,
+)
 from portable_gemm.ops.options import Options
 from portable_gemm.ops.planner import NARROW_BYTES
-from portable_gemm.ops.select import base_kernel, specialised_kernels, warp_kernels
 
 
-def base_kernels(element: ElementType, kind: str = "plain") -> Iterator[Kernel]:
+def base_kernels(
+    element: ElementType, kind: str = "plain", precision: str | None = None
+) -> Iterator[Kernel]:
     """One for each layout of A and B, with the default result."""
     stored, result = element.stored, Operand(default_result(element), row_major=True)
-    options = Options(precision=None if stored is element else element.name, kind=kind)
+    options = Options(
+        precision=precision or (None if stored is element else element.name), kind=kind
+    )
     layouts = list(itertools.product((True, False), (False, True)))
     for a_by_rows, b_by_rows in layouts[: 1 if element.per_unit > 1 else None]:
         yield base_kernel((Operand(stored, a_by_rows), Operand(stored, b_by_rows), result), options)
@@ -25,17 +34,22 @@ def base_kernels(element: ElementType, kind: str = "plain") -> Iterator[Kernel]:
 
 def pickable_specialised_kernels(target: Target) -> Iterator[Kernel]:
     types = dict.fromkeys(i.a_type for i in target.instructions if i.pipeline == "specialised")
-    for element in types:
-        for base in base_kernels(element):
-            yield from specialised_kernels(base, target)
+    bases = [base for element in types for base in base_kernels(element)]
+    bases += base_kernels(F32, precision="tf32x3") if TF32 in types else []
+    kernels = (kernel for base in bases for kernel in specialised_kernels(base, target))
+    # Layouts that are repacked first share one compiled kernel. The last of them stands for all.
+    yield from {fit(kernel, target): kernel for kernel in kernels}.values()
 
 
 def pickable_kernels(target: Target) -> Iterator[Kernel]:
     """Every tile, operand type, operand layout and access width, with the default epilogue."""
     yield from pickable_specialised_kernels(target)
+    for base in base_kernels(F32, precision="tf32x3"):
+        yield from warp_kernels(base, target)
     for element in OPERAND_TYPES:
         widths = {max(1, NARROW_BYTES // element.size), 1} - {VECTOR_BYTES // element.size}
         for base in base_kernels(element):
             yield from warp_kernels(base, target)
+            yield from thin_kernels(base, target)
             for width in sorted(widths) if element.per_unit == 1 else []:  # pack aligns its rows.
                 yield from warp_kernels(replace(base, alignment=(width, width, 1)), target)

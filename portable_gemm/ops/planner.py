@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 from portable_gemm.description.elements import F32, ElementType, Operand
 from portable_gemm.description.kernel import Kernel, operands, transposed
-from portable_gemm.description.schedule import LINE_BYTES, STORE_ROWS, VECTOR_BYTES, Schedule, deepest, fit
+from portable_gemm.description.schedule import (
+    LINE_BYTES,
+    STORE_ROWS,
+    VECTOR_BYTES,
+    Schedule,
+    deepest,
+    fit,
+)
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.arguments import ARGUMENT_BYTES, Extents, Scalar
@@ -39,7 +46,7 @@ def plan_product(problem: Problem, kernel: Kernel, slices: int | None, location:
     if kernel.swap_operands:
         problem, kernel = problem.transposed(), transposed(kernel)
     if slices is None and kernel.split_k_mode == "parallel" and not problem.is_empty:
-        slices = filling_slices(problem.m, problem.n, problem.k, problem.batches, kernel, location.target)
+        slices = filling_slices(problem.size, kernel, location.target)
     planner = _Planner(location)
     for piece in [] if problem.is_empty else problem.pieces():
         planner.scratch_used = 0  # The pieces run one after the other.
@@ -214,8 +221,13 @@ class _Planner:
             )
         schedule = fit(kernel, self.target)
         a, b = (
-            self._repacked(matrix.lying(by_rows), problem.batch, schedule.three_passes).lying(by_rows)
-            for matrix, by_rows in ((problem.a, schedule.a.row_major), (problem.b, schedule.b.row_major))
+            self._repacked(matrix.lying(by_rows), problem.batch, schedule.three_passes).lying(
+                by_rows
+            )
+            for matrix, by_rows in (
+                (problem.a, schedule.a.row_major),
+                (problem.b, schedule.b.row_major),
+            )
         )
         return replace(problem, a=a, b=b)
 
@@ -228,7 +240,9 @@ class _Planner:
             return source
         steps = zip(batch, source.batch_strides, strict=True)
         stored = tuple(extent if step else 1 for extent, step in steps)
-        columns = _round_up(2 * source.columns, LINE_BYTES // F32.size) if splits else source.columns
+        columns = (
+            _round_up(2 * source.columns, LINE_BYTES // F32.size) if splits else source.columns
+        )
         copy = self._scratch(source.type, source.rows, columns, stored)
         turns = not source.operand(row_major_if_either=True).row_major
         program: Program = lower_repack(self.target, source.type, turns, splits)

@@ -10,6 +10,7 @@ from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import power_of_two_factor
 from portable_gemm.ops.arrays import View
+from portable_gemm.ops.cost import Size
 
 MAX_MAPPED_EXTENT = 2**31 - 1024  # A tile's coordinates, past the edge too, must fit in an s32.
 MAX_MAPPED_STRIDE = 2**40 - 1
@@ -134,6 +135,10 @@ class Problem:
     @property
     def batches(self) -> int:
         return math.prod(self.batch)
+
+    @property
+    def size(self) -> Size:
+        return Size(self.m, self.n, self.k, self.batches)
 
     @property
     def matrices(self) -> tuple[Matrix | None, ...]:

@@ -1,31 +1,30 @@
 """Measures one workload: checks our result, then times it beside the baseline."""
 
-from dataclasses import dataclass
+import importlib
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.schedule import Schedule, fit
 from portable_gemm.errors import BackendError
 from portable_gemm.ops.gemm import plan
-from portable_gemm.profiler.workloads import Workload
+from portable_gemm.profiler.workloads import Effort, Workload
 from portable_gemm.runtime.selection import current_choice, locate, use
 from portable_gemm.suite import check
 from portable_gemm.suite.cases import Case
 
 
 @dataclass(frozen=True)
-class Effort:
-    rounds: int = 9
-    verify: bool = True
-
-
-@dataclass(frozen=True)
 class Measurement:
     workload: Workload
     kernel: Kernel
+    schedule: Schedule
     failure: str | None  # Why the result is wrong, if it is.
     seconds: float | None = None  # None on the emulator, whose times say nothing about a GPU.
     baseline_seconds: float | None = None
+    errors: tuple[float, float] | None = None  # Ours and the baseline's, where they are compared.
 
     @property
     def ratio(self) -> float | None:
@@ -36,22 +35,49 @@ def measure(workload: Workload, effort: Effort) -> Measurement:
     with use(target=workload.target):
         location = locate(current_choice())
         if location.runtime.is_emulated:
-            return _verify_on_host(workload, effort)
-        try:
-            from portable_gemm.profiler.trial import Trial
-        except ImportError as error:
-            raise BackendError(
-                f"profiling on a GPU needs PyTorch, for the baseline and for graphs ({error}); "
-                "pip install 'portable_gemm[torch]'"
-            ) from None
-        trial = Trial(workload, location.runtime)
-        failure = trial.verify() if effort.verify else None
+            kernel = kernel_on_host(workload)
+            settings = (
+                workload.batch,
+                workload.alpha,
+                workload.beta,
+                workload.bias,
+                workload.split_k or 1,
+            )
+            failures = (
+                check.failures(Case(str(workload), workload.size, kernel, *settings))
+                if effort.verify
+                else []
+            )
+            return Measurement(
+                workload, kernel, fit(kernel, location.target), " ".join(failures) or None
+            )
+        trial = gpu_trials().Trial(workload, location.runtime)
+        kernel, failure = trial.kernel(), trial.verify() if effort.verify else None
+        checked = Measurement(workload, kernel, fit(kernel, location.target), failure)
         if failure:
-            return Measurement(workload, trial.kernel(), failure)
-        return Measurement(workload, trial.kernel(), None, *trial.race(effort.rounds))
+            return checked
+        errors = (
+            trial.largest_errors() if effort.verify and workload.precision == "tf32x3" else None
+        )
+        ours, *baseline = trial.race(effort)
+        return replace(
+            checked, seconds=ours, baseline_seconds=next(iter(baseline), None), errors=errors
+        )
 
 
-def _verify_on_host(workload: Workload, effort: Effort) -> Measurement:
+def gpu_trials() -> Any:
+    """The module that needs PyTorch."""
+    try:
+        return importlib.import_module("portable_gemm.profiler.trial")
+    except ImportError as error:
+        raise BackendError(
+            f"timing on a GPU needs PyTorch, for the baseline and for graphs ({error}); "
+            "pip install 'portable_gemm[torch]'"
+        ) from None
+
+
+def kernel_on_host(workload: Workload) -> Kernel:
+    """The kernel that `gemm` would run. The arrays are never touched, so they take no memory."""
     m, n, k = workload.size
     a, b, out = (
         np.empty((workload.batch, *shape), x.type.dtype)
@@ -59,8 +85,4 @@ def _verify_on_host(workload: Workload, effort: Effort) -> Measurement:
         else np.empty((workload.batch, *shape[::-1]), x.type.dtype).swapaxes(1, 2)
         for x, shape in ((workload.a, (m, k)), (workload.b, (k, n)), (workload.result, (m, n)))
     )
-    kernel = plan(a, b, out=out, **workload.keywords).kernel
-    settings = workload.batch, workload.alpha, workload.beta, workload.bias, workload.split_k or 1
-    case = Case(str(workload), workload.size, kernel, *settings)
-    failures = check.failures(case) if effort.verify else []
-    return Measurement(workload, kernel, " ".join(failures) or None)
+    return plan(a, b, out=out, **workload.keywords).kernel

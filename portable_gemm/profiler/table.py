@@ -20,7 +20,9 @@ def kernel_summary(kernel: Kernel) -> str:
         f"{kernel.stages} stages",
         kernel.pipeline != "warp" and kernel.pipeline,
         max(kernel.cluster) > 1 and f"cluster {format_shape(kernel.cluster)}",
+        kernel.ping_pong and "ping-pong",
         kernel.swap_operands and "swapped",
+        kernel.split_k_mode and "split K",
     )
     return ", ".join(note for note in notes if note)
 
@@ -29,6 +31,20 @@ def _against(ratio: float | None, target: float | None) -> str:
     if ratio is None or target is None:
         return ""
     return f"{target:.2f} {'met' if ratio >= target else 'MISSED'}"
+
+
+def _errors(measurement: Measurement) -> str:
+    errors = measurement.errors
+    return f"; largest error {errors[0]:.1e}, the baseline's {errors[1]:.1e}" if errors else ""
+
+
+def host_rows(costs: dict[str, float]) -> str:
+    baseline = costs["torch.mm"]
+    rows = (
+        f"  {name}: {seconds * 1e6:.1f} us, {seconds / baseline:.2f} of torch.mm"
+        for name, seconds in costs.items()
+    )
+    return "\n".join(["Host time for a warm call on small tensors", *rows])
 
 
 def row(measurement: Measurement, verified: bool) -> str:
@@ -41,7 +57,8 @@ def row(measurement: Measurement, verified: bool) -> str:
         f"{measurement.baseline_seconds * 1e6:.1f}" if measurement.baseline_seconds else "-",
         f"{ratio:.2f}" if ratio else "-",
         _against(ratio, workload.floor),
-        measurement.failure or kernel_summary(measurement.kernel),
+        measurement.failure
+        or (workload.name or kernel_summary(measurement.kernel)) + _errors(measurement),
     )
 
 

@@ -2,26 +2,26 @@
 
 import math
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from portable_gemm.profiler.workloads import Effort
 from portable_gemm.runtime.interface import Runtime
-
-ROUND_SECONDS = 0.01  # Long enough that starting a replay does not count.
 
 
 def median_seconds(
     contenders: Sequence[Callable[[Any], Any]],
     input_sets: Sequence[Any],
-    rounds: int,
+    effort: Effort,
     runtime: Runtime,
 ) -> list[float]:
     """Each contender's time for one call. They take turns, since a card slows as it warms."""
-    graphs = [_Graph(call, input_sets, runtime) for call in contenders]
+    graphs = [_Graph(call, input_sets, effort, runtime) for call in contenders]
     samples: list[list[float]] = [[] for _ in graphs]
-    for number in range(rounds):
+    for number in range(effort.rounds):
         order = list(zip(graphs, samples, strict=True))
         for graph, times in reversed(order) if number % 2 else order:
             times.append(graph.seconds_per_call())
@@ -32,7 +32,11 @@ class _Graph:
     """A contender's calls on each of the input sets in turn."""
 
     def __init__(
-        self, call: Callable[[Any], Any], input_sets: Sequence[Any], runtime: Runtime
+        self,
+        call: Callable[[Any], Any],
+        input_sets: Sequence[Any],
+        effort: Effort,
+        runtime: Runtime,
     ) -> None:
         self.runtime = runtime
         sets = list(input_sets) * math.ceil(8 / len(input_sets))
@@ -47,8 +51,11 @@ class _Graph:
             for inputs in sets:
                 call(inputs)
             self.graph.capture_end()
-        self.replays = 1
-        self.replays = math.ceil(ROUND_SECONDS / (self.seconds_per_call() * self.calls))
+        self.replays = max(1, math.ceil(effort.warmup_calls / self.calls))
+        calls_in_round = effort.round_seconds / self.seconds_per_call()
+        if effort.timed_calls:
+            calls_in_round = effort.timed_calls / effort.rounds
+        self.replays = math.ceil(calls_in_round / self.calls)
 
     def seconds_per_call(self) -> float:
         stream = torch.cuda.current_stream().cuda_stream
@@ -58,3 +65,18 @@ class _Graph:
             self.graph.replay()
         end = self.runtime.record_event(stream)
         return self.runtime.seconds_between(start, end) / (self.replays * self.calls)
+
+
+def host_seconds(
+    calls: Sequence[Callable[[], Any]], rounds: int = 15, repeats: int = 300
+) -> list[float]:
+    """How long each takes to return. The repeats are too few to fill the card's queue."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, times in zip(calls, samples, strict=True):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                call()
+            times.append((time.perf_counter() - start) / repeats)
+    return [statistics.median(times) for times in samples]

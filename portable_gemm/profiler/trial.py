@@ -14,8 +14,8 @@ from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.ops.autograd import ACTIVATIONS
 from portable_gemm.ops.gemm import gemm, plan
-from portable_gemm.profiler.timing import median_seconds
-from portable_gemm.profiler.workloads import Workload
+from portable_gemm.profiler.timing import host_seconds, median_seconds
+from portable_gemm.profiler.workloads import Effort, Workload
 from portable_gemm.runtime.interface import Runtime
 from portable_gemm.suite import reference
 
@@ -69,8 +69,9 @@ class Trial:
             inputs["out"] = self._draw_matrix(workload.result, m, n)
         return inputs
 
-    def kernel(self) -> Kernel:
-        return plan(**self.input_sets[0], **self.workload.keywords).kernel
+    def kernel(self, **changes: Any) -> Kernel:
+        """The kernel that runs. Asking compiles it."""
+        return plan(**self.input_sets[0], **self.workload.keywords | changes).kernel
 
     def ours(self, inputs: Inputs, **changes: Any) -> Any:
         return gemm(**inputs, **self.workload.keywords | changes)
@@ -94,11 +95,11 @@ class Trial:
         activation = self.workload.activation
         return ACTIVATIONS[activation](result) if activation else result
 
-    def race(self, rounds: int) -> list[float]:
+    def race(self, effort: Effort) -> list[float]:
         """Seconds for a call of ours and, if PyTorch has one for these types, of the baseline."""
         with _tf32_allowed(multiplied_type(self.workload.a.type, self.workload.precision) is TF32):
             contenders = [self.ours, self.baseline] if self._has_baseline() else [self.ours]
-            return median_seconds(contenders, self.input_sets, rounds, self.runtime)
+            return median_seconds(contenders, self.input_sets, effort, self.runtime)
 
     def _has_baseline(self) -> bool:
         try:
@@ -106,6 +107,16 @@ class Trial:
         except RuntimeError:
             return False
         return bool(result.dtype == getattr(torch, self.workload.result.type.array_name))
+
+    def largest_errors(self) -> tuple[float, float]:
+        """Ours and the baseline's, against float64 and relative to the largest element."""
+        inputs = self.input_sets[0]
+        exact = self.baseline({name: _wide(x) for name, x in inputs.items()})
+        with _tf32_allowed(False):
+            ours, theirs = (_wide(call(inputs)) - exact for call in (self.ours, self.baseline))
+        return float(ours.abs().max() / exact.abs().max()), float(
+            theirs.abs().max() / exact.abs().max()
+        )
 
     def verify(self, **changes: Any) -> str | None:
         """Holds every element of our result against float64, and says what is wrong."""
@@ -134,6 +145,18 @@ class Trial:
         return _wide(
             operand.to(getattr(torch, element.array_name)) if element.is_float else operand
         )
+
+
+def host_costs() -> dict[str, float]:
+    """Seconds on the host for a warm call on small tensors."""
+    a, b, out = (torch.randn(64, 64, device="cuda", dtype=torch.float16) for _ in range(3))
+    run = plan(a, b, out=out)
+    calls = {
+        "torch.mm": lambda: torch.mm(a, b),
+        "gemm": lambda: gemm(a, b),
+        "plan with out": lambda: run(a, b, out=out),
+    }
+    return dict(zip(calls, host_seconds(list(calls.values())), strict=True))
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

@@ -46,6 +46,7 @@ class Workload:
     kernel: Kernel | None = None
     target: str | None = None
     floor: float | None = None
+    name: str = ""  # The operation's, if `kernel` is one of the library.
 
     def __post_init__(self) -> None:
         typing_rules.check_operands(self.a.type, self.b.type, self.precision)
@@ -78,7 +79,16 @@ class Workload:
     @property
     def operations(self) -> int:
         m, n, k = self.size
-        return 2 * m * n * k * self.batch
+        return 2 * m * n * k * self.batch * (4 if self.a.type.part else 1)
+
+
+@dataclass(frozen=True)
+class Effort:
+    verify: bool = True
+    rounds: int = 10
+    round_seconds: float = 0.01  # Long enough that starting a replay does not count.
+    warmup_calls: int = 10
+    timed_calls: int | None = None  # Over all rounds, in place of `round_seconds`.
 
 
 @dataclass(frozen=True)

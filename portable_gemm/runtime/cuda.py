@@ -158,7 +158,10 @@ class CudaRuntime(Runtime):
     ) -> Callable[[int], None]:
         handle, program = function
         sizes = _LAUNCH_SIZES.pack(blocks, 1, 1, program.threads, 1, 1, program.shared_bytes)
-        attributes = ctypes.addressof(_DEPENDENT_LAUNCH), "dependent_launch" in program.target.features
+        attributes = (
+            ctypes.addressof(_DEPENDENT_LAUNCH),
+            "dependent_launch" in program.target.features,
+        )
         ending = _LAUNCH_ATTRIBUTES.pack(*attributes)
         parameters = ctypes.pointer(ctypes.c_char_p(arguments))  # A list of one pointer.
         launch = self._launch

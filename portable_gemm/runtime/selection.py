@@ -22,6 +22,7 @@ from portable_gemm.runtime.once import Once
 
 BACKEND_VARIABLE = "PORTABLE_GEMM_BACKEND"
 TARGET_VARIABLE = "PORTABLE_GEMM_TARGET"
+_BACKEND_BYTES, _TARGET_BYTES = BACKEND_VARIABLE.encode(), TARGET_VARIABLE.encode()
 _BACKENDS = {"auto": (), "cuda": (), "hip": ("rocm", "dcu", "hygon"), "emulator": ()}
 
 
@@ -68,18 +69,24 @@ def use(backend: str | None = None, target: str | os.PathLike[str] | None = None
 
 def current_choice() -> Choice:
     backend, target = _overrides.get()
+    # Looking for an unset variable through os.environ costs a third of a launch. On POSIX, it
+    # keeps its items as bytes in this dictionary.
+    variables = os.environ._data  # type: ignore[attr-defined]
+    return _choice(backend, target, variables.get(_BACKEND_BYTES), variables.get(_TARGET_BYTES))
+
+
+@functools.lru_cache(maxsize=64)
+def _choice(backend: str | None, target: Target | None, *_variables: bytes | None) -> Choice:
     return Choice(
         backend or _backend_from(os.environ.get(BACKEND_VARIABLE, "")),
         target or _target_from(os.environ.get(TARGET_VARIABLE, "")),
     )
 
 
-@functools.lru_cache(maxsize=16)
 def _backend_from(text: str) -> str:
     return parse_name(f"backend in {BACKEND_VARIABLE}", text.strip() or "auto", _BACKENDS)
 
 
-@functools.lru_cache(maxsize=16)
 def _target_from(text: str) -> Target | None:
     try:
         return find_target(text) if text.strip() else None

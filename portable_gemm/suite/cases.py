@@ -121,12 +121,17 @@ def _picked_cases(target: Target) -> Iterator[Case]:
     for kernel in pickable_specialised_kernels(target):
         (m, n, k), (cluster_m, cluster_n) = kernel.threadblock, kernel.cluster
         # Several tiles with ragged edges, and enough of k to go round the ring of stages.
-        problem = m * cluster_m + 40, n * cluster_n + 24, k * kernel.stages + 48
+        # Under ping-pong, a block must get several tiles even on the emulator's four processors.
+        rows, columns = m * cluster_m * (1 + 2 * kernel.ping_pong) + 40, n * cluster_n + 24
+        sides = (columns, rows) if kernel.swap_operands else (rows, columns)
+        problem = *sides, k * kernel.stages + 48
         name = "_".join(
             [
                 kernel.a.replace(":", "_"),
                 kernel.b.partition(":")[2],
+                *[kernel.precision or ""] * bool(kernel.precision),
                 *map(format_shape, (kernel.threadblock, kernel.warp, kernel.cluster)),
+                *["swapped"] * kernel.swap_operands,
             ]
         )
         yield Case(f"gemm_specialised.{name}", problem, kernel, file=__name__)

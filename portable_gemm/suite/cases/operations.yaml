@@ -259,3 +259,11 @@ cases:
     bias: true
     split_k: 2
     kernel: GemmTensor_F32_F32_Linear_AlignCuda_Sm75
+
+  - name: gemm_type.f32_in_three_passes
+    problem: [72, 56, 200]
+    kernel: {<<: *narrow, precision: tf32x3}
+  - name: gemm_thin.whole_rows_in_each_warp
+    problem: [200, 88, 24]
+    bias: true
+    kernel: {<<: *small, threadblock: [64, 96, 16], warp: [16, 96, 16], activation: relu6}

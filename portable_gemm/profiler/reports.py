@@ -1,0 +1,117 @@
+"""Measurements as CSV, under cutlass_profiler's column names, and as a plot."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from portable_gemm.errors import ArgumentError, BackendError
+from portable_gemm.files import write_output
+from portable_gemm.profiler.measure import Measurement
+from portable_gemm.profiler.table import kernel_summary
+
+CSV_FORMAT = 1
+PLOT_SUFFIXES = (".svg", ".png", ".pdf")
+Row = Mapping[str, Any]
+
+
+def as_row(number: int, group: str, measurement: Measurement, verified: bool, device: str) -> Row:
+    workload, kernel, schedule = measurement.workload, measurement.kernel, measurement.schedule
+    (m, n, k), seconds, instruction = workload.size, measurement.seconds, schedule.instruction
+    moved = (m + n) * k * workload.a.type.size + m * n * workload.result.type.size * (
+        1 + bool(workload.beta)
+    )
+    moved *= workload.batch
+
+    def per_axis(prefix: str, values: Sequence[int]) -> dict[str, int]:
+        return {prefix + axis: value for axis, value in zip("mnk", values, strict=True)}
+
+    return {
+        "Problem": number,
+        "Provider": "portable_gemm",
+        "OperationKind": "gemm",
+        "Operation": workload.name or kernel_summary(kernel),
+        "Disposition": "incorrect"
+        if measurement.failure
+        else "passed"
+        if verified
+        else "not_verified",
+        "Status": "success",
+        "gemm_kind": "universal",
+        **per_axis("", workload.size),
+        **{"A": workload.a, "B": workload.b, "C": workload.result, "D": workload.result},
+        **{"alpha": workload.alpha, "beta": workload.beta},
+        "split_k_mode": kernel.split_k_mode or "parallel",
+        "split_k_slices": workload.split_k or ("" if kernel.split_k_mode == "parallel" else 1),
+        "batch_count": workload.batch,
+        "op_class": instruction.op_class,
+        "accum": instruction.accumulator,
+        **per_axis("cta_", kernel.threadblock),
+        **per_axis("cluster_", (*kernel.cluster, 1)),
+        "stages": kernel.stages,
+        **per_axis("warps_", schedule.warps),
+        **per_axis("inst_", instruction.nominal_shape or instruction.shape),
+        "Bytes": moved,
+        "Flops": workload.operations,
+        "Flops/Byte": workload.operations // moved,
+        "Runtime": seconds and seconds * 1e3,  # In milliseconds.
+        "GB/s": seconds and moved / seconds / 2**30,
+        "GFLOPs": seconds and workload.operations / seconds / 1e9,
+        "BaselineRuntime": measurement.baseline_seconds and measurement.baseline_seconds * 1e3,
+        "Ratio": measurement.ratio,
+        "Floor": workload.floor,
+        "Group": group,
+        "Label": str(workload),
+        "Device": device,
+        "Format": CSV_FORMAT,
+    }
+
+
+def write_csv(path: Path, rows: Sequence[Row]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
+    write_output(path, text.getvalue().encode())
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would take a name that starts like a formula for one."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
+
+
+def new_figure(path: Path) -> Any:
+    """Made before the measuring, so that a long run cannot end in a refusal."""
+    if path.suffix.lower() not in PLOT_SUFFIXES:
+        raise ArgumentError(f"a plot's name must end in {', '.join(PLOT_SUFFIXES)}; got {path}")
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise BackendError("--plot needs Matplotlib; pip install 'portable_gemm[plot]'") from None
+    return Figure(layout="constrained")
+
+
+def write_plot(figure: Any, path: Path, rows: Sequence[Row]) -> None:
+    rows = [row for row in rows if row["Ratio"]]
+    if not rows:
+        raise ArgumentError("there is nothing to plot: no problem had a baseline")
+    figure.set_size_inches(9, 1.2 + 0.22 * len(rows))
+    axes = figure.add_subplot(xscale="log", ylim=(len(rows) - 0.4, -0.6))
+    groups = list(dict.fromkeys(row["Group"] for row in rows))
+    for y, row in enumerate(rows):
+        ratio, colour = float(row["Ratio"]), f"C{groups.index(row['Group']) % 10}"
+        axes.barh(y, ratio - 1, left=1, color=colour)
+        axes.annotate(f" {ratio:.2f}", (max(ratio, 1), y), va="center", size=8)
+        if row["Floor"]:
+            axes.plot(float(row["Floor"]), y, "k|")
+    labels = [f"{row['Group']}: {row['Label']}".lstrip(": ") for row in rows]
+    axes.set_yticks(range(len(rows)), labels, size=8, parse_math=False)
+    axes.set_xticks([0.5, 1, 2, 4], ["0.5", "1", "2", "4"])
+    axes.minorticks_off()
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("The baseline's time over ours; a tick marks each floor")
+    axes.set_title(rows[0]["Device"], parse_math=False)
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:].lower())
+    write_output(path, content.getvalue())

@@ -1,0 +1,115 @@
+"""Searches for a workload's fastest kernel, on data of its own."""
+
+import functools
+import itertools
+from dataclasses import dataclass, replace
+
+from portable_gemm.description.kernel import Kernel, operands
+from portable_gemm.description.schedule import deepest, fit
+from portable_gemm.description.target import Target
+from portable_gemm.errors import BackendError
+from portable_gemm.ops import candidates
+from portable_gemm.ops.candidates import SpecialisedTile
+from portable_gemm.ops.cost import Size, cycles, filling_slices
+from portable_gemm.ops.options import Options
+from portable_gemm.ops.parallel import started
+from portable_gemm.ops.select import fastest
+from portable_gemm.profiler.measure import gpu_trials
+from portable_gemm.profiler.workloads import Effort, Workload
+from portable_gemm.runtime.selection import Location
+
+# Besides those that `gemm` chooses among.
+FURTHER_TILES = (
+    SpecialisedTile(128, 192, 64, cluster=(2, 1)),
+    SpecialisedTile(128, 160, 64),
+    SpecialisedTile(128, 96, 64),
+    SpecialisedTile(128, 64, 128, ping_pong=True),
+    SpecialisedTile(64, 128, 64, ping_pong=True),
+    SpecialisedTile(64, 32, 64, most_stages=12),
+    SpecialisedTile(64, 16, 64, most_stages=16, turned=True),
+    SpecialisedTile(64, 8, 64, most_stages=12, turned=True),
+)
+FURTHER_WARP_TILES = ((128, 256, 64, 64), (128, 64, 64, 32), (64, 128, 32, 64), (32, 64, 16, 32))
+MOST_TIMED = 12
+FINALISTS = 3
+LEAST_GAIN = 1.02  # Less than this is within the noise of timing.
+
+
+@dataclass(frozen=True)
+class Tuned:
+    default: Kernel
+    best: Kernel
+    default_seconds: float
+    best_seconds: float
+
+
+def search_space(like: Kernel, target: Target) -> list[Kernel]:
+    """Kernels with the types, layouts and epilogue of `like`."""
+    options = Options(activation=like.activation, precision=like.precision)
+    base = candidates.base_kernel(operands(like), options)
+    kernels = list(
+        candidates.specialised_kernels(base, target, candidates.SPECIALISED_TILES + FURTHER_TILES)
+    )
+    kernels += candidates.thin_kernels(base, target)
+    for usual in candidates.warp_kernels(base, target):
+        tiles = [
+            (*usual.threadblock[:2], *usual.warp[:2]),
+            *candidates.WARP_TILES,
+            *FURTHER_WARP_TILES,
+        ]
+        for (m, n, *warp), k in itertools.product(tiles, (usual.warp[2], 2 * usual.warp[2])):
+            kernels += deepest(
+                replace(usual, threadblock=(m, n, k), warp=(*warp, k)), usual.stages, target
+            )
+    return list(dict.fromkeys(kernels))
+
+
+def size_of(workload: Workload) -> Size:
+    return Size(*workload.size, workload.batch)
+
+
+def _shortlist(default: Kernel, size: Size, target: Target) -> list[Kernel]:
+    """The model's favourites within the default's pipeline, each with and without split-K."""
+    timed = {}
+    for kernel in search_space(default, target):
+        if kernel.pipeline == default.pipeline:
+            seen = size._replace(m=size.n, n=size.m) if kernel.swap_operands else size
+            timed[kernel] = cycles(seen, fit(kernel, target), 1)
+            if (slices := filling_slices(seen, kernel, target)) > 1:
+                timed[replace(kernel, split_k_mode="parallel")] = cycles(
+                    seen, fit(kernel, target), slices
+                )
+    other_pipeline = [
+        each for each in search_space(default, target) if each.pipeline != default.pipeline
+    ]
+    rival = [fastest(other_pipeline, size, None, target)] if other_pipeline else []
+    return (
+        sorted(timed, key=timed.__getitem__)[
+            : MOST_TIMED * (2 if default.pipeline == "warp" else 1)
+        ]
+        + rival
+    )
+
+
+def search(workload: Workload, location: Location) -> Tuned:
+    trials = gpu_trials()
+    trial = trials.Trial(workload, location.runtime)
+    default = trial.kernel()
+    kernels = _shortlist(default, size_of(workload), location.target)
+    with started(lambda kernel: trial.kernel(kernel=kernel), kernels) as compiled:
+        kernels = [each.result() for each in compiled]
+
+    def race(entrants: list[Kernel], effort: Effort) -> list[float]:
+        calls = [functools.partial(trial.ours, kernel=kernel) for kernel in entrants]
+        return list(trials.median_seconds(calls, trial.input_sets, effort, location.runtime))
+
+    # A card at its power limit flatters whatever follows a slow kernel, so the best race again.
+    heats = race(kernels, Effort(rounds=2, round_seconds=0.001))
+    finalists = [kernels[i] for i in sorted(range(len(kernels)), key=heats.__getitem__)[:FINALISTS]]
+    default_seconds, *times = race([default, *finalists], Effort(rounds=6, round_seconds=0.004))
+    best = finalists[times.index(min(times))]
+    if default_seconds < LEAST_GAIN * min(times):
+        return Tuned(default, default, default_seconds, default_seconds)
+    if failure := trial.verify(kernel=best):
+        raise BackendError(f"{best} is wrong for {workload}: {failure}. Please report this.")
+    return Tuned(default, best, default_seconds, min(times))
