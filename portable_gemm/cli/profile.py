@@ -26,8 +26,9 @@ T = TypeVar("T")
 # cutlass_profiler's, so that each can be refused for what it is.
 _THEIR_OTHER_FLAGS = """
     accum accumulator-type alpha-type append cluster_k cluster_m cluster_n compute-capability D
-    device device-info devices dist enable-kernel-performance-search epsilon error-on-no-match gemm_kind
-    ignore-kernels initialization initialization-provider inst_k inst_m inst_n junit-output
+    device device-info devices dist enable-kernel-performance-search epsilon
+    error-on-no-match gemm_kind ignore-kernels
+    initialization initialization-provider inst_k inst_m inst_n junit-output
     kernels-file library-algo-mode library-algos llc-capacity max_cc min-iterations min_cc
     nonzero-floor print-kernel-before-running profiling-duration profiling-enabled providers
     raster_order report-not-run save-workspace seed sleep-duration sort-results split_k_mode
@@ -174,11 +175,9 @@ def tune(
                 problem_key(found.best, size_of(workload), own.target),
                 found.best,
             )
-            times = f"{found.default_seconds * 1e6:.1f} us before, {found.best_seconds * 1e6:.1f} us now"
-            print(
-                f"{workload}: {times}, with {table.kernel_summary(found.best)}; kept in {path}",
-                flush=True,
-            )
+            before, now = (f"{x * 1e6:.1f} us" for x in (found.default_seconds, found.best_seconds))
+            summary = table.kernel_summary(found.best)
+            print(f"{workload}: {before} before, {now} with {summary}; kept in {path}", flush=True)
     forget_calls()
 
 

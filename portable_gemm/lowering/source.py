@@ -252,6 +252,7 @@ def _warp_block(schedule: Schedule) -> list[str]:
     k_loop = "PG_ROLLED" if schedule.instruction.op_class == "simt" and is_long else "PG_UNROLL"
     settings = [
         _constants(FRAGMENT_STEPS=steps),
+        _constants(PREFETCHES=_prefetches(schedule, steps)),
         _constants(
             STAGING_LINES=lines, STAGING_PITCH=pitch, RESULT_ALIGNMENT=schedule.alignment[2]
         ),
@@ -262,6 +263,18 @@ def _warp_block(schedule: Schedule) -> list[str]:
         for side, each in zip(sides(schedule), loads, strict=True)
     ]
     return ["\n".join(settings), *structs]
+
+
+def _prefetches(schedule: Schedule, steps: int) -> bool:
+    """Only the lean 16-bit kernels have registers for a second set of fragments."""
+    widths = (elements * schedule.a.type.size for elements in schedule.alignment[:2])
+    return (
+        schedule.instruction.op_class != "simt"
+        and schedule.kernel.kind == "plain"
+        and schedule.a.type.size == 2
+        and min(widths) == VECTOR_BYTES
+        and schedule.warp[2] > steps * schedule.instruction.shape[2]
+    )
 
 
 def _operand_struct(schedule: Schedule, side: Side, members: list[str]) -> str:

@@ -232,6 +232,9 @@ class TorchKind(Kind):
         self.torch: Any = sys.modules["torch"]
         self.is_for_hip = bool(self.torch.version.hip)
         self._forward_ad = self.torch.autograd.forward_ad
+        if self.torch.__version__ >= "2.6":  # The same as below, without two Python calls.
+            increment = self.torch._C._increment_version
+            self.note_written = lambda array: increment((array,))  # type: ignore[method-assign]
         # The public getter builds a Stream object, which costs more than a launch does.
         if raw_getter := getattr(self.torch._C, "_cuda_getCurrentRawStream", None):
             self.stream = raw_getter  # type: ignore[method-assign]

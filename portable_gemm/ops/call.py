@@ -1,19 +1,20 @@
 """A call of `gemm`, worked out once for arrays of given signatures, and then run on any such."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from portable_gemm.description.kernel import compute_type, operands
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
-from portable_gemm.lowering.arguments import Scalar
 from portable_gemm.ops.arrays import View, dense_view, kind_of
 from portable_gemm.ops.carriers import Place
 from portable_gemm.ops.inputs import view_of
+from portable_gemm.ops.launch import Start
 from portable_gemm.ops.options import Options, result_type, scalar_argument, with_epilogue_types
 from portable_gemm.ops.overlap import OverlapGuard
 from portable_gemm.ops.packed import Packed
 from portable_gemm.ops.planner import plan_product
-from portable_gemm.ops.recipe import Recipe
+from portable_gemm.ops.recipe import MAX_BOUND_CALLS, Recipe
 from portable_gemm.ops.select import kernel_for
 from portable_gemm.ops.shapes import make_problem, result_shape
 from portable_gemm.ops.tuning import load_tuning
@@ -22,7 +23,6 @@ from portable_gemm.runtime.selection import Choice
 # The order in which a call's values are passed around.
 NAMES = ("a", "b", "c", "bias", "out", "alpha", "beta")
 C, OUT = NAMES.index("c"), NAMES.index("out")
-_ONE = Scalar(value=1)
 
 
 def result_view(a: View, b: View, out: View | None, options: Options) -> View:
@@ -56,20 +56,41 @@ class Call:
         self._carrier.load(self.recipe)
         self._make_result = place.library.maker(self.result, place.device)
         self._out_kind: Any = kind_of(plain[OUT])
+        # Where a call is only its launches, those for addresses and scalars that have passed the checks.
+        self._ready: dict[tuple[Any, ...], list[Start]] = {}
+        self._is_direct = not (
+            place.device is None or place.other_libraries or self.recipe.scratch_bytes
+        )
+        self._stream = functools.partial(place.library.stream, place.device or 0)
 
-    def __call__(self, pointers: Sequence[int], out: Any, alpha: Any, beta: Any) -> Any:
-        a, b, c, bias, d, alpha_at, beta_at = pointers
-        is_one = alpha.__class__ is int and alpha == 1
-        alpha = _ONE if is_one else scalar_argument("alpha", alpha_at, alpha, self.compute)
-        is_one = beta.__class__ is int and beta == 1
-        beta = _ONE if is_one else scalar_argument("beta", beta_at, beta, self.compute)
+    def __call__(self, pointers: list[int], out: Any, alpha: Any, beta: Any) -> Any:
+        if out is None:
+            out, pointers[OUT] = self._make_result()
+        else:
+            self._out_kind.note_written(out)
+        key = (*pointers, pointers[-2] or alpha, pointers[-1] or beta)
+        starts = self._ready.get(key)
+        if starts is None:
+            self._check_and_run(key, pointers, alpha, beta)
+            return out
+        stream = self._stream()
+        for start in starts:
+            start(stream)
+        return out
+
+    def _check_and_run(
+        self, key: tuple[Any, ...], pointers: list[int], alpha: Any, beta: Any
+    ) -> None:
+        *addresses, alpha_at, beta_at = pointers
+        alpha = scalar_argument("alpha", alpha_at, alpha, self.compute)
+        beta = scalar_argument("beta", beta_at, beta, self.compute)
         if self._guard:
             self._guard.check(pointers)
-            self._out_kind.note_written(out)
-        else:
-            out, d = self._make_result()
-        self._carrier.run((a, b, c, bias, d), alpha, beta)
-        return out
+        self._carrier.run(tuple(addresses), alpha, beta)
+        if self._is_direct:
+            if len(self._ready) >= MAX_BOUND_CALLS:
+                self._ready.clear()
+            self._ready[key] = self.recipe.bound((*addresses, 0), alpha, beta)
 
 
 def _check_packed_sizes(a: Any, b: Any) -> None:

@@ -16,6 +16,7 @@ from portable_gemm.runtime.selection import Choice, locate
 
 MAX_CALLS = 2048
 
+_NUMBER = (None, "number")
 _calls: dict[tuple[Any, ...], Call] = {}
 
 
@@ -34,7 +35,7 @@ class _Inspectors(dict[type, Any]):
         if len(self) > MAX_CALLS:
             self.clear()
         if value_type in (int, float, complex) or issubclass(value_type, np.number):
-            self[value_type] = lambda value: (0, (None, "number"))
+            self[value_type] = lambda value: (0, _NUMBER)
         else:
             kind = kind_of_type(value_type)
             self[value_type] = kind.inspect if kind else lambda value: (0, (None, "foreign"))
@@ -49,7 +50,11 @@ def inspect(values: Sequence[Any]) -> tuple[list[int], tuple[Signature | None, .
     pointers = [0] * len(values)
     signatures: list[Signature | None] = [None] * len(values)
     for i, value in enumerate(values):
-        if value is not None:
+        if value is None:
+            continue
+        if value.__class__ is int:  # As alpha and beta mostly are.
+            signatures[i] = _NUMBER
+        else:
             pointers[i], signatures[i] = _inspectors[type(value)](value)
     return pointers, tuple(signatures)
 
@@ -59,7 +64,7 @@ def dispatch(choice: Choice, values: tuple[Any, ...], keywords: tuple[Any, ...])
     call = known_call(choice, signatures, keywords)
     if call is None:
         return _first_call(choice, values, Keywords(*keywords))
-    return call(pointers, *values[OUT:])
+    return call(pointers, values[4], values[5], values[6])
 
 
 def known_call(

@@ -25,6 +25,10 @@ class Recipe:
 
     def run(self, addresses: tuple[int, ...], alpha: Scalar, beta: Scalar, stream: int) -> None:
         """`addresses` has one for each slot, and the scratch memory's last."""
+        for start in self.bound(addresses, alpha, beta):
+            start(stream)
+
+    def bound(self, addresses: tuple[int, ...], alpha: Scalar, beta: Scalar) -> list[Start]:
         key = addresses, alpha, beta
         bound = self._bound.get(key)
         if bound is None:
@@ -32,5 +36,4 @@ class Recipe:
                 self._bound.clear()
             binding = Binding(self.runtime, addresses, alpha, beta)
             bound = self._bound[key] = [step.bind(binding) for step in self.steps]
-        for start in bound:
-            start(stream)
+        return bound

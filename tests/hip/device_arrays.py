@@ -84,6 +84,7 @@ FAKES = {
     ),
     "torch": Namespace(
         Tensor=Array,
+        __version__="2.4",
         version=Namespace(hip=None),  # DTK's says "cuda" throughout, and may not set even this.
         _C=Namespace(_cuda_getCurrentRawStream=lambda device: stream.value),
         autograd=Namespace(

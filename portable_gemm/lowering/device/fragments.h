@@ -16,7 +16,9 @@ struct Fragment {
 
   Pack<T, COUNT> loaded = {};
 
-  PG_DEVICE Fragment(int stage, u32 first_offset, u32 k_start) {
+  PG_DEVICE Fragment() {}
+
+  PG_DEVICE Fragment(int stage, u32 first_offset, int k_start) {
     PG_UNROLL for (int load = 0; load < COUNT / Op::VECTOR; ++load) {
       const u32 mn = Op::load_mn(load), k = k_start + Op::load_k(load);
       const u32 step = Op::K_MAJOR ? tile_offset<Op>(mn, k) : tile_offset<Op>(k, mn);

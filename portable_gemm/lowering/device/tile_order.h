@@ -15,7 +15,7 @@ struct Work {
 
 // Tiles that run at the same time should share rows of A and columns of B in the L2 cache, so they
 // are walked down bands of a few rows rather than across the whole matrix.
-constexpr u64 BAND_ROWS = 8;
+constexpr u64 BAND_ROWS = 16 / CLUSTER_M;
 
 PG_DEVICE s64 tiles_per_slice(const Arguments& args) {
   return args.tiles_m * args.tiles_n * args.outer_batches * args.inner_batches;

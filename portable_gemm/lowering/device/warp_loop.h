@@ -33,6 +33,9 @@ PG_DEVICE void multiply_fragments(SumRegister* sums, const Fragment<A>& a, const
   }
 }
 
+constexpr int FRAGMENT_K = FRAGMENT_STEPS * INSTRUCTION_K;
+struct Fragments { Fragment<A> a; Fragment<B> b; };
+
 template <class ReaderA, class ReaderB>
 PG_DEVICE void main_loop(SumRegister* sums, const ReaderA& a_reader, const ReaderB& b_reader,
                          s64 steps, const WarpPlace& warp) {
@@ -53,20 +56,35 @@ PG_DEVICE void main_loop(SumRegister* sums, const ReaderA& a_reader, const Reade
   }
 
   int reading = 0, writing = STAGES - 1;
-  PG_ROLLED for (; steps > 0; --steps) {
+  const auto wait_for_stage = [&] {
     wait_for_copies<AHEAD - 1>();
     block_barrier();  // The stage to read is complete, and no warp still reads the one to write.
-    a.start(writing);
-    b.start(writing);
-    commit_copies();
-    PG_K_LOOP for (int k = 0; k < WARP_K; k += FRAGMENT_STEPS * INSTRUCTION_K) {
-      multiply_fragments(sums, Fragment<A>(reading, a_offset, k), Fragment<B>(reading, b_offset, k));
-    }
+  };
+  const auto next_stage = [&] {
     if constexpr (STAGES == 1) block_barrier();
     a.finish(writing);
     b.finish(writing);
     writing = reading;
     reading = reading + 1 == STAGES ? 0 : reading + 1;
+    wait_for_stage();
+  };
+  const auto load = [&](int k) { return Fragments{{reading, a_offset, k}, {reading, b_offset, k}}; };
+
+  wait_for_stage();
+  Fragments next;
+  if constexpr (PREFETCHES) next = load(0);
+  PG_ROLLED for (; steps > 0; --steps) {
+    a.start(writing);
+    b.start(writing);
+    commit_copies();
+    PG_K_LOOP for (int k = 0; k < WARP_K; k += FRAGMENT_K) {
+      // Loaded one ahead, fragments leave a warp work to do across the barrier, at a cost in registers.
+      const Fragments now = PREFETCHES ? next : load(k);
+      if (PREFETCHES && k + FRAGMENT_K == WARP_K) next_stage();
+      if (PREFETCHES) next = load((k + FRAGMENT_K) % WARP_K);
+      multiply_fragments(sums, now.a, now.b);
+    }
+    if (!PREFETCHES) next_stage();
   }
   wait_for_copies<0>();
 }
