@@ -231,6 +231,7 @@ class TorchKind(Kind):
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
         self.is_for_hip = bool(self.torch.version.hip)
+        self._complex = {self.torch.complex64, self.torch.complex128}
         self._forward_ad = self.torch.autograd.forward_ad
         if self.torch.__version__ >= "2.6":  # The same as below, without two Python calls.
             increment = self.torch._C._increment_version
@@ -241,16 +242,16 @@ class TorchKind(Kind):
 
     def inspect(self, array: Any) -> tuple[int, Signature]:
         try:
-            pointer, strides = array.data_ptr(), array.stride()
+            pointer, strides, dtype = array.data_ptr(), array.stride(), array.dtype
         except RuntimeError as error:
             raise ArgumentTypeError(f"only dense, strided tensors are accepted ({error})") from None
         return pointer, (
             array.get_device() if array.is_cuda else (None if array.is_cpu else -1),
-            array.dtype,
+            dtype,
             array.shape,
             strides,
             pointer & 15 if pointer else None,
-            array.is_neg() or array.is_conj(),
+            array.is_neg() or (dtype in self._complex and array.is_conj()),
             (array.requires_grad or self._forward_ad._current_level >= 0)
             and self.needs_gradient(array),
         )

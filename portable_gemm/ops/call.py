@@ -56,7 +56,7 @@ class Call:
         self._carrier.load(self.recipe)
         self._make_result = place.library.maker(self.result, place.device)
         self._out_kind: Any = kind_of(plain[OUT])
-        # Where a call is only its launches, those for addresses and scalars that have passed the checks.
+        # Where a call is only its launches: those for addresses and scalars already checked.
         self._ready: dict[tuple[Any, ...], list[Start]] = {}
         self._is_direct = not (
             place.device is None or place.other_libraries or self.recipe.scratch_bytes

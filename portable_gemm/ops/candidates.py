@@ -27,6 +27,7 @@ class SpecialisedTile(NamedTuple):
 SPECIALISED_TILES = (
     SpecialisedTile(128, 256, 64, cluster=(2, 1)),
     SpecialisedTile(128, 256, 64),
+    SpecialisedTile(128, 192, 64, cluster=(2, 1)),
     SpecialisedTile(128, 192, 64),
     SpecialisedTile(128, 128, 128, cluster=(2, 1), ping_pong=True),
     SpecialisedTile(128, 128, 128, ping_pong=True),
@@ -92,7 +93,7 @@ def thin_kernels(base: Kernel, target: Target, n: int = 0) -> list[Kernel]:
 
 
 def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
-    """A large tile and a small one, each the largest whose sums leave registers for the rest."""
+    """Large tiles and a small one, each with sums that leave registers for the rest."""
     a, b, result = operands(base)
     is_narrow = base.alignment and min(base.alignment[:2]) * a.type.size < VECTOR_BYTES
     interleave = max(a.interleave, b.interleave, result.interleave)
@@ -122,6 +123,10 @@ def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
         is_simt = fit(kernels[0], target).instruction.op_class == "simt"
         roomy = not is_simt or (a.type.size == 8 and a.type.part and stages > 2)
         large = [_with_longer_k(each, target) for each in largest_within(128 if roomy else 64, 128)]
+        # On waves of 64, its eight waves would each get too few registers.
+        if not is_simt and a.type.size == 2 and target.wave_size == 32 and not base.accumulator:
+            huge = replace(base, threadblock=(128, 256, 64), warp=(64, 64, 64))
+            large = deepest(huge, min(stages, 3), target) + large
     yield from dict.fromkeys(([] if is_narrow else large) + largest_within(32, 64))
 
 

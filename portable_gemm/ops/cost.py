@@ -16,25 +16,32 @@ MIN_STEPS_IN_SLICE = 4
 
 
 class Size(NamedTuple):
-    """As the kernel sees it, so with m and n exchanged if it swaps its operands."""
-
     m: int
     n: int
     k: int
     batches: int
+    # For A and B: whether rows start 16 bytes into a 32-byte sector, which slows the copy engine.
+    straddling: tuple[bool, bool] = (False, False)
+
+    def seen_by(self, kernel: Kernel) -> "Size":
+        swapped = Size(self.n, self.m, self.k, self.batches, self.straddling[::-1])
+        return swapped if kernel.swap_operands else self
 
 
 class Rates(NamedTuple):
     multiplied_bytes: float = 4096  # Multiply-adds in a cycle, times the size of an operand.
-    least_step: float = 200  # Cycles for a tile of k, however small.
-    missing_row: float = 4.5  # Cycles to fill a row that lies past the edge with zeros.
-    cache_bytes: float = 58  # In a cycle, for each processor, when all are loading.
-    memory_bytes: float = 11  # Likewise, from device memory.
-    stored_bytes: float = 35  # In a cycle of the epilogue.
-    reduction: float = 4500  # Cycles that split-K's second kernel adds, besides its bytes.
-    cluster: float = 3600  # Cycles that starting and ending in clusters adds.
-    energy: float = 0.0013  # Cycles lost to the power limit for each byte that a processor loads.
-    overlap: float = 4.5  # The higher, the better the limits hide behind the greatest of them.
+    least_step: float = 190  # Cycles for a tile of k, however small.
+    missing_row: float = 3.6  # Cycles to fill a row that lies past the edge with zeros.
+    straddling_row: float = 4.5  # Cycles to load a row that starts within a sector.
+    cache_bytes: float = 64  # In a cycle, for each processor, when all are loading.
+    memory_bytes: float = 14  # Likewise, from device memory.
+    stored_bytes: float = 43  # In a cycle of the epilogue.
+    activation: float = 1.6  # How much longer an epilogue takes with one.
+    reduction: float = 3300  # Cycles that split-K's second kernel adds, besides its bytes.
+    partial_bytes: float = 5.4  # In a cycle, of split-K's partial sums.
+    lockstep: float = 1.09  # How much longer blocks take in a cluster, waiting for each other.
+    energy: float = 0.0069  # Cycles lost to the power limit for each byte received.
+    overlap: float = 6  # The higher, the better the limits hide behind the greatest of them.
 
 
 RATES = Rates()
@@ -53,9 +60,10 @@ def _tiles(size: Size, kernel: Kernel) -> int:
 
 
 def cycles(size: Size, schedule: Schedule, slices: int, rates: Rates = RATES) -> float:
+    """`size` is as the kernel sees it."""
     kernel, processors = schedule.kernel, schedule.target.processors
     (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = schedule.tile, kernel.cluster
-    m, n, k, batches = size
+    m, n, k, batches, (a_straddles, b_straddles) = size
     element, result = schedule.a.type.size, schedule.result.type.size
     blocks = _tiles(size, kernel) * slices
     waves = ceil_div(blocks, processors)
@@ -63,11 +71,19 @@ def cycles(size: Size, schedule: Schedule, slices: int, rates: Rates = RATES) ->
 
     multiplying = tile_m * tile_n * tile_k * element / rates.multiplied_bytes
     if not schedule.specialised:  # Its rates vary too much from card to card to say more than this.
-        return waves * (tile_m * tile_n + 32 * (tile_m + tile_n)) * (steps + 2 + 8 * (slices > 1))
+        depth = steps * tile_k * element + 128 + 512 * (slices > 1)  # With the epilogue's share.
+        return waves * (tile_m * tile_n + 32 * (tile_m + tile_n)) * depth
     missing_rows = max(0, tile_m - m) + max(0, tile_n - n)
-    step = max(multiplying, rates.least_step + rates.missing_row * missing_rows)
+    slow_rows = a_straddles * tile_m / cluster_n + b_straddles * tile_n / cluster_m
+    step = max(
+        multiplying,
+        rates.straddling_row * slow_rows,
+        rates.least_step + rates.missing_row * missing_rows,
+    )
     written = schedule.total.size if slices > 1 else result
     epilogue = min(tile_m, m) * min(tile_n, n) * written / rates.stored_bytes
+    if kernel.activation:
+        epilogue *= rates.activation
     if not schedule.stores_by_tensor_map:
         epilogue *= 2
     if (
@@ -80,10 +96,13 @@ def cycles(size: Size, schedule: Schedule, slices: int, rates: Rates = RATES) ->
     loaded = (
         blocks * steps * (tile_m / cluster_n + tile_n / cluster_m) * tile_k * element / processors
     )
+    received = blocks * steps * schedule.stage_bytes / processors
     stored = batches * m * n * result / processors
     needed = batches * (m + n) * k * element / processors + stored
     limits = busy, loaded / rates.cache_bytes, needed / rates.memory_bytes
     total = math.pow(sum(limit**rates.overlap for limit in limits), 1 / rates.overlap)
     if slices > 1:
-        total += rates.reduction + stored / result * written * slices / rates.cache_bytes
-    return total + rates.energy * loaded + rates.cluster * (cluster_m * cluster_n > 1)
+        total += rates.reduction + stored / result * written * slices / rates.partial_bytes
+    if cluster_m * cluster_n > 1:
+        total *= rates.lockstep
+    return total + rates.energy * received

@@ -16,7 +16,7 @@ from portable_gemm.runtime.selection import Choice, locate
 
 MAX_CALLS = 2048
 
-_NUMBER = (None, "number")
+_ABSENT, _NUMBER = (0, None), (0, (None, "number"))
 _calls: dict[tuple[Any, ...], Call] = {}
 
 
@@ -35,7 +35,7 @@ class _Inspectors(dict[type, Any]):
         if len(self) > MAX_CALLS:
             self.clear()
         if value_type in (int, float, complex) or issubclass(value_type, np.number):
-            self[value_type] = lambda value: (0, _NUMBER)
+            self[value_type] = lambda value: _NUMBER
         else:
             kind = kind_of_type(value_type)
             self[value_type] = kind.inspect if kind else lambda value: (0, (None, "foreign"))
@@ -47,16 +47,17 @@ _inspectors = _Inspectors()
 
 def inspect(values: Sequence[Any]) -> tuple[list[int], tuple[Signature | None, ...]]:
     """The addresses and signatures of a call's values, which are in the order of NAMES."""
-    pointers = [0] * len(values)
-    signatures: list[Signature | None] = [None] * len(values)
-    for i, value in enumerate(values):
-        if value is None:
-            continue
-        if value.__class__ is int:  # As alpha and beta mostly are.
-            signatures[i] = _NUMBER
-        else:
-            pointers[i], signatures[i] = _inspectors[type(value)](value)
-    return pointers, tuple(signatures)
+    # Written out, since a loop would cost a tenth of a small call.
+    a, b, c, bias, out, alpha, beta = values
+    inspectors = _inspectors
+    a_at, a = inspectors[type(a)](a)
+    b_at, b = inspectors[type(b)](b)
+    c_at, c = _ABSENT if c is None else inspectors[type(c)](c)
+    bias_at, bias = _ABSENT if bias is None else inspectors[type(bias)](bias)
+    out_at, out = _ABSENT if out is None else inspectors[type(out)](out)
+    alpha_at, alpha = _NUMBER if type(alpha) is int else inspectors[type(alpha)](alpha)
+    beta_at, beta = _NUMBER if type(beta) is int else inspectors[type(beta)](beta)
+    return [a_at, b_at, c_at, bias_at, out_at, alpha_at, beta_at], (a, b, c, bias, out, alpha, beta)
 
 
 def dispatch(choice: Choice, values: tuple[Any, ...], keywords: tuple[Any, ...]) -> Any:

@@ -28,7 +28,14 @@ from portable_gemm.lowering.source import (
 )
 from portable_gemm.ops.cost import filling_slices
 from portable_gemm.ops.launch import Area, ArrayLaunch, Clear, Launch, Step
-from portable_gemm.ops.problem import MAX_MAPPED_EXTENT, SCRATCH, Matrix, Plane, Problem
+from portable_gemm.ops.problem import (
+    MAX_MAPPED_EXTENT,
+    SCRATCH,
+    SECTOR_BYTES,
+    Matrix,
+    Plane,
+    Problem,
+)
 from portable_gemm.runtime.selection import Location
 
 NARROW_BYTES = 4  # The one access width between an element and a whole vector that gets a kernel.
@@ -258,7 +265,7 @@ class _Planner:
     ) -> Matrix:
         # Long rows start on cache lines, so that a tile's row never straddles two.
         row_bytes = columns * element.size
-        pitch = _round_up(row_bytes, LINE_BYTES if row_bytes > 4 * LINE_BYTES else VECTOR_BYTES)
+        pitch = _round_up(row_bytes, LINE_BYTES if row_bytes > 4 * LINE_BYTES else SECTOR_BYTES)
         outer, inner = batch
         strides = (inner * rows * pitch * (outer > 1), rows * pitch * (inner > 1))
         offset, _ = self._area(math.prod(batch) * rows * pitch)

@@ -14,6 +14,7 @@ from portable_gemm.ops.cost import Size
 
 MAX_MAPPED_EXTENT = 2**31 - 1024  # A tile's coordinates, past the edge too, must fit in an s32.
 MAX_MAPPED_STRIDE = 2**40 - 1
+SECTOR_BYTES = 32
 SCRATCH = -1  # The slot of the scratch memory. The others are the places of a call's arrays.
 
 
@@ -138,7 +139,11 @@ class Problem:
 
     @property
     def size(self) -> Size:
-        return Size(self.m, self.n, self.k, self.batches)
+        a, b = (x.lying(x.operand(True).row_major) for x in (self.a, self.b))
+        a_straddles, b_straddles = (
+            x.suits_tensor_map and x.row_stride % SECTOR_BYTES > 0 for x in (a, b)
+        )
+        return Size(self.m, self.n, self.k, self.batches, (a_straddles, b_straddles))
 
     @property
     def matrices(self) -> tuple[Matrix | None, ...]:

@@ -80,7 +80,7 @@ def fastest(kernels: Sequence[Kernel], size: Size, slices: int | None, target: T
     """Unless the slices are given, a kernel that cannot fill the card may also split K."""
     timed = []
     for kernel in kernels:
-        seen = size._replace(m=size.n, n=size.m) if kernel.swap_operands else size
+        seen = size.seen_by(kernel)
         timed.append((cycles(seen, fit(kernel, target), slices or 1), kernel, False))
         if (
             slices is None

@@ -41,7 +41,7 @@ def tuning_file(device: Device) -> Path:
 def problem_key(kernel: Kernel, size: Size, target: Target) -> str:
     words = (
         target.name,
-        format_shape(size),
+        format_shape(size[:4]),
         kernel.a,
         kernel.b,
         kernel.c,

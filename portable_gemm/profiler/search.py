@@ -5,7 +5,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 from portable_gemm.description.kernel import Kernel, operands
-from portable_gemm.description.schedule import deepest, fit
+from portable_gemm.description.schedule import VECTOR_BYTES, deepest, fit
 from portable_gemm.description.target import Target
 from portable_gemm.errors import BackendError
 from portable_gemm.ops import candidates
@@ -13,6 +13,7 @@ from portable_gemm.ops.candidates import SpecialisedTile
 from portable_gemm.ops.cost import Size, cycles, filling_slices
 from portable_gemm.ops.options import Options
 from portable_gemm.ops.parallel import started
+from portable_gemm.ops.problem import SECTOR_BYTES
 from portable_gemm.ops.select import fastest
 from portable_gemm.profiler.measure import gpu_trials
 from portable_gemm.profiler.workloads import Effort, Workload
@@ -20,7 +21,7 @@ from portable_gemm.runtime.selection import Location
 
 # Besides those that `gemm` chooses among.
 FURTHER_TILES = (
-    SpecialisedTile(128, 192, 64, cluster=(2, 1)),
+    SpecialisedTile(128, 128, 64, cluster=(2, 1)),
     SpecialisedTile(128, 160, 64),
     SpecialisedTile(128, 96, 64),
     SpecialisedTile(128, 64, 128, ping_pong=True),
@@ -65,7 +66,10 @@ def search_space(like: Kernel, target: Target) -> list[Kernel]:
 
 
 def size_of(workload: Workload) -> Size:
-    return Size(*workload.size, workload.batch)
+    m, n, k = workload.size
+    rows = (k if workload.a.row_major else m), (n if workload.b.row_major else k)
+    a, b = (length * workload.a.type.size % SECTOR_BYTES == VECTOR_BYTES for length in rows)
+    return Size(m, n, k, workload.batch, (a, b))
 
 
 def _shortlist(default: Kernel, size: Size, target: Target) -> list[Kernel]:
@@ -73,7 +77,7 @@ def _shortlist(default: Kernel, size: Size, target: Target) -> list[Kernel]:
     timed = {}
     for kernel in search_space(default, target):
         if kernel.pipeline == default.pipeline:
-            seen = size._replace(m=size.n, n=size.m) if kernel.swap_operands else size
+            seen = size.seen_by(kernel)
             timed[kernel] = cycles(seen, fit(kernel, target), 1)
             if (slices := filling_slices(seen, kernel, target)) > 1:
                 timed[replace(kernel, split_k_mode="parallel")] = cycles(

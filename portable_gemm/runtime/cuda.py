@@ -163,11 +163,15 @@ class CudaRuntime(Runtime):
             "dependent_launch" in program.target.features,
         )
         ending = _LAUNCH_ATTRIBUTES.pack(*attributes)
-        parameters = ctypes.pointer(ctypes.c_char_p(arguments))  # A list of one pointer.
+        parameters = ctypes.byref(ctypes.c_char_p(arguments))  # A list of one pointer.
         launch = self._launch
 
+        @functools.lru_cache(maxsize=4)
+        def configured(stream: int) -> bytes:
+            return sizes + stream.to_bytes(8, "little") + ending
+
         def start(stream: int) -> None:
-            configuration = sizes + stream.to_bytes(8, "little") + ending
+            configuration = configured(stream)
             # Asking for the thread's context first would cost a quarter of a launch.
             if launch(configuration, handle, parameters, None):
                 result = self._api.CUresult
@@ -190,7 +194,7 @@ class CudaRuntime(Runtime):
             [api.cuuint32_t(1)] * len(layout.extents),
             api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             api.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         content = bytearray(ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES))

@@ -94,6 +94,8 @@ FAKES = {
         empty_strided=lambda shape, strides, dtype, device: Array(shape, dtype, device),
         float16=np.float16,
         uint8=np.uint8,
+        complex64=np.complex64,
+        complex128=np.complex128,
     ),
 }
 

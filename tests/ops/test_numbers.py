@@ -45,7 +45,9 @@ def test_f32_is_rounded_only_when_asked_and_then_to_even(place, precision, wante
 
 def test_rounding_to_tf32_keeps_nan_and_infinity(place):
     special = np.uint32([0x7F800001, 0xFFFFFFFF, 0x7F800000, 0xFF800000]).view(np.float32)
-    got = place.gemm(special.reshape(4, 1), np.ones((1, 1), "f4"), precision="tf32")
+    a = np.zeros((4, 8), "f4")
+    a[:, 0] = special
+    got = place.gemm(a, np.ones((8, 8), "f4"), precision="tf32")
     assert_same(got[:, 0], [np.nan, np.nan, np.inf, -np.inf])
 
 
@@ -92,3 +94,23 @@ def test_c_and_bias_may_be_wider_than_the_result(place):
     a, b = whole(16, 8), whole(8, 16)
     c, bias = np.full((16, 16), 70000, np.float32), np.full(16, -70000, np.float32)
     assert_same(place.gemm(a, b, c, bias=bias), product(a, b))
+
+
+@pytest.mark.parametrize("k", [8, 24, 1000])
+def test_three_passes_have_f32s_accuracy(place, k):
+    a, b = normal(40, k, dtype="f4"), normal(24, k, dtype="f4").T
+    exact = product(a, b)
+    one, three = (abs(place.gemm(a, b, precision=p) - exact).max() for p in ("tf32", "tf32x3"))
+    assert three < 1e-6 * abs(exact).max() < one
+
+
+def test_three_passes_keep_infinities_and_the_largest_value(place):
+    most = np.finfo("f4").max
+    left = np.float32([np.inf, -np.inf, np.inf, np.nan, np.inf, most, 3, 0])
+    right = np.float32([1, 1.0003, np.inf, 1, 0, 1, -np.inf, 0])
+    a, b = np.zeros((8, 8), "f4"), np.zeros((8, 8), "f4")
+    a[:, 0], b[:, 0] = left, right
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(
+            place.gemm(a, b.T, precision="tf32x3").diagonal(), left * right, rtol=1e-6
+        )

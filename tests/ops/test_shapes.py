@@ -196,3 +196,14 @@ def test_a_column_major_kernel_makes_a_column_major_result():
     result = pg.gemm(a, b, kernel=kernel(c="f32:column"))
     assert result.flags.f_contiguous and result.dtype == np.float32
     assert_same(result, product(a, b))
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_the_specialised_pipeline_repacks_any_view(place, view):
+    tile = {"threadblock": (64, 64, 32), "warp": (64, 64, 32), "pipeline": "specialised"}
+    chosen = kernel(
+        a="tf32:column" if view == "transposed" else "tf32:row", b="tf32:row", c="f32:row", **tile
+    )
+    a, b = VIEWS[view](whole(72, 72, dtype="f4")), whole(3, 24, 21, dtype="f4")
+    with pg.use(target="sm90"):
+        assert_same(place.gemm(a, b, kernel=chosen), product(a, b))

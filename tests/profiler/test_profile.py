@@ -1,5 +1,9 @@
+import csv
+
 import pytest
 from planting import planted
+
+from portable_gemm.profiler import reports
 
 SMALL = ("--m=40", "--n=24", "--k=72")
 
@@ -36,3 +40,77 @@ def test_a_wrong_result_on_the_card_fails(command, monkeypatch):
     monkeypatch.setattr(trial, "gemm", last_element_wrong)
     status, output, _ = command("profile", "--backend=cuda", *SMALL)
     assert status == 1 and "1 of 960 elements are wrong" in output
+
+
+def test_lists_and_ranges(command):
+    output = command(
+        "profile", "--mode=dry_run", "--m=8,16:40:12", "--n=1:2", "--k=8", "--A=bf16:column"
+    )[1]
+    assert output.splitlines() == [f"{m}x{n}x8 bf16 nn" for m in (8, 16, 28, 40) for n in (1, 2)]
+
+
+def test_kernels_by_name_and_by_shape(command):
+    def listed(*flags):
+        return command("profile", "--mode=enumerate", *flags)[1].splitlines()
+
+    assert listed("--kernels=GemmCuda*Relu6*,nothing", "--A=f16", "--C=f32:row") == [
+        "GemmCuda_F16_F32_Relu6_AlignCuda"
+    ]
+    assert listed("--cta_m=128", "--cta-n=64", "--cta_k=32", "--stages=3", "--op_class=simt") == [
+        "128x64x32/32x32, 3 stages",
+        "128x64x32/64x32, 3 stages",
+    ]
+
+
+def test_csv_has_cutlass_profilers_columns_and_no_emulated_time(command, tmp_path):
+    flags = (
+        "--alpha=2",
+        "--beta=0,1",
+        "--split_k_slices=2",
+        "--batch_count=2",
+        "--profiling-iterations=5",
+    )
+    assert command("profile", *SMALL, *flags, "--output", tmp_path / "report.csv")[0] == 0
+    first, second = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
+    wanted = {
+        "m": "40",
+        "A": "f16:row",
+        "Disposition": "passed",
+        "inst_k": "16",
+        "batch_count": "2",
+    }
+    assert wanted.items() <= first.items() and (first["beta"], second["beta"]) == ("0.0", "1.0")
+    assert first["Runtime"] == first["GFLOPs"] == "" and "EMULATED" in first["Device"]
+
+
+def test_a_workload_file_whose_name_looks_like_a_formula(command, tmp_path):
+    (tmp_path / "mine.yaml").write_text('"=1+1":\n  problems: [{size: 8x8x8, type: s8, b: row}]\n')
+    arguments = "--workloads", tmp_path / "mine.yaml", "--verification-enabled=false"
+    assert command("profile", *arguments, "--output", tmp_path / "report.csv")[0] == 0
+    (row,) = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
+    assert (row["Group"], row["B"], row["Disposition"]) == ("'=1+1", "s8:row", "not_verified")
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (["--dist=uniform"], "cutlass_profiler's flag --dist is not supported"),
+        (["--mm=3"], "the flag --mm is not supported"),
+        (["--m=9:3"], "rising ranges"),
+        (["--m=1:999999999"], "more than 100,000"),
+        (["--operation=conv2d"], "unknown operation"),
+        (["--kernels=nothing"], "no kernel for gfx928 matches"),
+        (["--workloads", "--m=8"], "cannot go with them"),
+        (["--plot=x.svg"], "needs a GPU"),
+    ],
+)
+def test_refusals(command, flags, message):
+    status, _, errors = command("profile", *flags)
+    assert status == 2 and message in errors
+
+
+@pytest.mark.toolchain
+def test_a_plot(tmp_path):
+    rows = [{"Ratio": 1.25, "Floor": 0.9, "Group": "$a", "Label": "b$", "Device": "card"}]
+    reports.write_plot(reports.new_figure(tmp_path / "x.svg"), tmp_path / "x.svg", rows)
+    assert "1.25" in (tmp_path / "x.svg").read_text()

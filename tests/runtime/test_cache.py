@@ -104,5 +104,5 @@ for m in range(1, 2049):
         return {(path.name, path.stat().st_ino) for path in (folder / "binaries").iterdir()}
 
     first = entries()
-    assert len(first) <= 1 + 8  # One of them is the emulator itself.
+    assert len(first) <= 1 + 10  # One of them is the emulator itself.
     assert entries() == first

@@ -72,3 +72,12 @@ cases:
     beta: 2
     bias: true
     kernel: {<<: *f16, activation: relu}
+  - name: gemm_ragged.specialised_repacked
+    problem: [139, 203, 101]
+    bias: true
+    kernel: &specialised {<<: *f16, a: "f16:column", threadblock: [64, 128, 64], warp: [64, 128, 64], pipeline: specialised}
+  - name: gemm_ragged.specialised_pairs
+    problem: [139, 202, 102]
+    batch: 2
+    beta: 1
+    kernel: {<<: *specialised, ping_pong: true}
