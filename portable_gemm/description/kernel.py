@@ -146,9 +146,17 @@ def _check_types(kernel: Kernel) -> None:
     typing_rules.check_accumulator(typing_rules.multiplied_type(a, kernel.precision), accumulator)
     if any(kernel.conjugate) and not (planar or a.part):
         raise ArgumentError(f"conjugate is for complex operands; these are {a}")
+    if planar and not accumulator.is_signed and result is not accumulator:
+        raise ArgumentTypeError(
+            f"a complex product has negative parts, which sums in {accumulator} wrap around; "
+            f"the result must then be {accumulator} too, and is {result}"
+        )
     compute = compute_type(kernel)
     added = result, a.stored, accumulator, compute.real if planar else compute
-    allowed = dict.fromkeys(each.name for each in added if each.per_unit == 1)
+    # An integer that the epilogue's type cannot hold would wrap around unseen.
+    least, most = compute.limits
+    fitting = (x for x in added if compute.is_float or least <= x.limits[0] <= x.limits[1] <= most)
+    allowed = dict.fromkeys(each.name for each in fitting if each.per_unit == 1)
     for what, name in (("c", kernel.addend_type), ("bias", kernel.bias_type)):
         if name is not None and name not in allowed:
             raise ArgumentTypeError(

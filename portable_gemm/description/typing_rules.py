@@ -10,6 +10,7 @@ from portable_gemm.description.elements import (
     S32,
     S64,
     TF32,
+    U16,
     U32,
     U64,
     ElementType,
@@ -36,6 +37,8 @@ def default_accumulator(operand: ElementType, result: ElementType | None = None)
         return operand if operand.part or operand is F64 else F32
     if result in (S64, U64) and 16 <= operand.bits < 64:  # Their products soon outgrow 32 bits.
         return U64 if result is U64 and not operand.is_signed else S64
+    if result is U32 and operand is U16:
+        return U32
     return default_result(operand)
 
 
@@ -45,6 +48,8 @@ def compute_type(
     """The type of alpha, beta and the epilogue's arithmetic."""
     if result.is_float:
         real = F64 if F64 in (accumulator.real, result.real) else F32
+    elif result.bits >= 32 and result.is_signed != accumulator.is_signed and accumulator.bits == 32:
+        real = S64  # It holds the values of both.
     else:
         real = result if result.bits > accumulator.bits else accumulator
     return COMPLEX_OF[real] if planar or result.part else real

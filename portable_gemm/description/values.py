@@ -31,9 +31,10 @@ def parse_count(what: str, value: Any, lowest: int = 1, highest: int = 2**62) ->
     """A whole number within bounds."""
     if isinstance(value, str) and re.fullmatch(r"\s*[+-]?[0-9][0-9_]{0,30}(\.0*)?\s*", value):
         value = int(value.split(".")[0].replace("_", ""))
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise ArgumentTypeError(f"{what} must be a whole number; got {value!r}")
-    number = operator.index(value)
+    try:
+        number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+    except TypeError:
+        raise ArgumentTypeError(f"{what} must be a whole number; got {value!r}") from None
     if not lowest <= number <= highest:
         limit = f"at least {lowest}" if number < lowest else f"at most {highest:,}"
         raise ArgumentError(f"{what} must be {limit}; got {number:,}")

@@ -64,6 +64,7 @@ class GemmArrayConfiguration:
     def __post_init__(self) -> None:
         names = "problem_size", "lda", "ldb", "ldc", "ldd"
         given = {name: getattr(self, name) for name in names}
+        given = {name: x.tolist() if hasattr(x, "tolist") else x for name, x in given.items()}
         lists = {name: value for name, value in given.items() if _is_per_problem(name, value)}
         if self.batch_count is None and not lists:
             raise ArgumentError("batch_count is needed where nothing is given for each problem")

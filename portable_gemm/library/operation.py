@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from portable_gemm.description.kernel import Kernel, compute_type
+from portable_gemm.description.kernel import Kernel, compute_type, operands
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
@@ -22,7 +22,6 @@ from portable_gemm.ops.recipe import Recipe
 from portable_gemm.runtime.selection import Location, current_choice, locate
 
 _C, _D = SLOTS.index("c"), SLOTS.index("d")
-_ALIGNED = (0, 0, 0, None, 0)
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,10 @@ class Operation:
     name: str
     kernel: Kernel
     _target: Target | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            raise ArgumentTypeError(f"kernel must be a portable_gemm.Kernel; got {self.kernel!r}")
 
     @property
     def description(self) -> Description:
@@ -125,7 +128,10 @@ class Operation:
 
     def _aligned_layout(self, configuration: Configuration) -> "_Layout":
         count = len(each_problem(self.kernel, configuration))
-        return _layout(self.kernel, configuration, self._location(), _ALIGNED * count, False)
+        c = None if operands(self.kernel)[2].interleave > 1 else 0
+        return _layout(
+            self.kernel, configuration, self._location(), (0, 0, c, None, 0) * count, False
+        )
 
     def _checked(
         self, configuration: Configuration, arguments: GemmArguments

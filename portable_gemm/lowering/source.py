@@ -249,7 +249,9 @@ def _warp_block(schedule: Schedule) -> list[str]:
     lines, pitch = schedule.staging_shape
     # Unrolled, a long SIMT loop over k would take the compiler tens of seconds.
     is_long = schedule.sums_per_lane * schedule.warp[2] * schedule.total.size > MAX_UNROLLED_BYTES
-    k_loop = "PG_ROLLED" if schedule.instruction.op_class == "simt" and is_long else "PG_UNROLL"
+    # And where copies pass through registers, it would leave too few for them.
+    is_rolled = is_long or "async_copy" not in schedule.target.features
+    k_loop = "PG_ROLLED" if schedule.instruction.op_class == "simt" and is_rolled else "PG_UNROLL"
     settings = [
         _constants(FRAGMENT_STEPS=steps),
         _constants(PREFETCHES=_prefetches(schedule, steps)),
@@ -268,8 +270,11 @@ def _warp_block(schedule: Schedule) -> list[str]:
 def _prefetches(schedule: Schedule, steps: int) -> bool:
     """Only the lean 16-bit kernels have registers for a second set of fragments."""
     widths = (elements * schedule.a.type.size for elements in schedule.alignment[:2])
+    # A long row of B takes many asynchronous copies, each with an address of its own.
+    many_addresses = schedule.b.row_major and schedule.tile[1] > 128 and schedule.kernel.stages > 1
     return (
-        schedule.instruction.op_class != "simt"
+        not many_addresses
+        and schedule.instruction.op_class != "simt"
         and schedule.kernel.kind == "plain"
         and schedule.a.type.size == 2
         and min(widths) == VECTOR_BYTES

@@ -34,7 +34,7 @@ SPECIALISED_TILES = (
     SpecialisedTile(128, 128, 64),
     SpecialisedTile(128, 64, 64),
     SpecialisedTile(64, 128, 64),
-    SpecialisedTile(64, 64, 64),
+    SpecialisedTile(64, 64, 64, most_stages=12),
     SpecialisedTile(128, 32, 128, ping_pong=True),
     # These take under half the shared memory, so that the next kernel can start beside them.
     SpecialisedTile(64, 32, 64, turned=True),
@@ -123,8 +123,8 @@ def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
         is_simt = fit(kernels[0], target).instruction.op_class == "simt"
         roomy = not is_simt or (a.type.size == 8 and a.type.part and stages > 2)
         large = [_with_longer_k(each, target) for each in largest_within(128 if roomy else 64, 128)]
-        # On waves of 64, its eight waves would each get too few registers.
-        if not is_simt and a.type.size == 2 and target.wave_size == 32 and not base.accumulator:
+        # Without matrix loads, or on waves of 64, its eight warps would run out of registers.
+        if not is_simt and a.type.size == 2 and "load_matrix" in target.features:
             huge = replace(base, threadblock=(128, 256, 64), warp=(64, 64, 64))
             large = deepest(huge, min(stages, 3), target) + large
     yield from dict.fromkeys(([] if is_narrow else large) + largest_within(32, 64))

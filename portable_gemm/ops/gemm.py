@@ -5,7 +5,7 @@ from typing import Any
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops.arrays import kind_of
-from portable_gemm.ops.call import NAMES, OUT, Call
+from portable_gemm.ops.call import NAMES, OUT
 from portable_gemm.ops.dispatch import (
     Keywords,
     dispatch,
@@ -79,7 +79,7 @@ class Plan:
         self._keywords = keywords._replace(out_dtype=call.result.type)
         self._alpha, self._beta = values[OUT + 1 :]
         self._forms = _forms(plain)
-        self._calls: dict[tuple[Any, ...], Call] = {}
+        self._calls: dict[tuple[Any, ...], Any] = {}
 
     def __call__(
         self,
@@ -107,7 +107,7 @@ class Plan:
         if len(self._calls) >= MAX_PLAN_SIGNATURES:
             self._calls.clear()
         if call := known_call(self._choice, signatures, self._keywords):
-            self._calls[signatures] = call
+            self._calls[signatures] = call.__call__  # A bound method is the quicker to call.
         return result
 
     def _check_keywords(self, given: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.description import typing_rules
-from portable_gemm.description.elements import ElementType, parse_type
+from portable_gemm.description.elements import S64, U64, ElementType, parse_type
 from portable_gemm.description.kernel import (
     Kernel,
     compute_type,
@@ -97,11 +97,11 @@ def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
 
 
 def with_epilogue_types(kernel: Kernel, problem: Problem) -> Kernel:
-    """The kernel, told the types of c and bias where they differ from the result's."""
+    """The kernel, told the types of c and bias where they may not be the epilogue's own."""
     types = {
         field: matrix.type.name
         for field, matrix in (("addend_type", problem.c), ("bias_type", problem.bias))
-        if matrix and matrix.type is not problem.d.type
+        if matrix and (matrix.type is not problem.d.type or matrix.type in (S64, U64))
     }
     return replace(kernel, **types)  # type: ignore[arg-type]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from portable_gemm.description.elements import S8, U8, ElementType, Operand, parse_operand
+from portable_gemm.description.elements import F64, S8, U8, ElementType, Operand, parse_operand
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
@@ -72,6 +72,8 @@ def pack(x: Any, form: str) -> Packed:
     if isinstance(x, Packed) or len(x.shape) < 2:
         raise ArgumentError(f"x must be a matrix or a batch of them, not yet packed; got {x!r:.80}")
     type_name = str(getattr(x.dtype, "name", x.dtype)).removeprefix("torch.")
+    if type_name != "bool":
+        _library(x).view("x", x)  # It refuses an array with no memory.
     if element.is_float:
         if type_name != element.array_name:
             raise ArgumentTypeError(
@@ -79,8 +81,10 @@ def pack(x: Any, form: str) -> Packed:
             )
     elif "int" not in type_name and type_name != "bool":
         raise ArgumentTypeError(f"x has elements of type {type_name}; {operand} needs integers")
-    elif 0 not in x.shape:
-        (low, high), (least, most) = (int(x.min()), int(x.max())), element.limits
+    elif 0 not in x.shape and (type_name != element.array_name or element.per_unit > 1):
+        # PyTorch finds no extremes of its wider unsigned types.
+        values = _library(x).converted(x, F64) if type_name in ("uint16", "uint32") else x
+        (low, high), (least, most) = (int(values.min()), int(values.max())), element.limits
         if low < least or high > most:
             raise ArgumentError(f"x runs from {low} to {high}; {element} holds {least} to {most}")
     return packed_unchecked(x, operand)
@@ -111,7 +115,12 @@ def unpack(packed: Packed) -> Any:
     data, (element, row_major, group) = packed.data, packed.operand
     *outer, length = packed.shape if row_major else _swapped(packed.shape)
     if group > 1:
-        lying = data.swapaxes(-2, -3).reshape(*outer, data.shape[-3] * group)
+        grouped = data.swapaxes(-2, -3)
+        copy = _zeros(
+            data, element.stored, tuple(grouped.shape)
+        )  # Reshaping alone may give a view.
+        copy[...] = grouped
+        lying = copy.reshape(*outer, data.shape[-3] * group)
     else:
         wide = S8 if element.is_signed else U8
         lying = _zeros(data, wide, (*outer, data.shape[-1] * element.per_unit))
@@ -123,6 +132,8 @@ def unpack(packed: Packed) -> Any:
 
 
 def empty_packed(like: Any, operand: Operand, shape: tuple[int, ...]) -> Packed:
+    if len(shape) < 2:
+        raise ArgumentError("an interleaved result needs matrices for a and b, not vectors")
     return packed_unchecked(_zeros(like, operand.type, shape), operand)
 
 

@@ -37,6 +37,8 @@ def make_problem(
 
     # A vector operand is a matrix of one row or column, and the result lacks that axis.
     a_is_vector, b_is_vector = len(a.shape) == 1, len(b.shape) == 1
+    if (a_is_vector or b_is_vector) and d.groups != (1, 1):
+        raise ArgumentError("an interleaved result needs matrices for a and b, not vectors")
     if b_is_vector:
         b, c, d = _insert_axis(b, 0), c and _insert_axis(c, 0), _insert_axis(d, 0)
     if a_is_vector:

@@ -211,3 +211,18 @@ def test_workspaces_and_kinds_are_checked():
         "kind plain"
         in PLAIN.can_implement(library.GemmArrayConfiguration((8, 8, 8), 8, 8, 8, 8, 2)).reason
     )
+
+
+def test_an_interleaved_result():
+    a, memory, d = whole(8, 32), Memory(), pg.pack(np.zeros((8, 8), "f2"), "f16:nk4")
+    pointers = memory.put(a), memory.put(a), 0, memory.put(d.data)
+    configuration = GemmConfiguration((8, 8, 32), 32, 32, 0, 32)
+    memory.run(Operation("x", kernel(c="f16:nk4")), configuration, GemmArguments(*pointers))
+    d.data[...] = memory.get(pointers[3], d.data)
+    assert_same(pg.unpack(d), product(a, a.T))
+
+
+def test_numpy_arrays_as_settings():
+    assert library.GemmArrayConfiguration((4, 4, 4), np.array([4, 5]), 8, 8, 8).lda == (4, 5)
+    with pytest.raises(pg.Error, match="whole number"):
+        GemmConfiguration((4, 4, 4), np.array([4, 5]), 8, 8, 8)

@@ -203,3 +203,38 @@ def test_complex_tensors_with_their_flags_and_gradients(torch):
 def test_packing_tensors(torch):
     a, b = torch.from_numpy(whole(9, 33, dtype="i8")), torch.from_numpy(whole(33, 5, dtype="i8"))
     assert torch.equal(pg.gemm(pg.pack(a, "s4:column"), pg.pack(b, "s4:column")).long(), a @ b)
+
+
+@pytest.mark.parametrize(
+    "a, b, c, result, wanted",
+    [
+        (np.int8(-3), np.int8(5), None, "u64", 0),
+        (np.uint8(1), np.uint8(1), np.uint32(3_000_000_000), "u32", 3_000_000_001),
+        (np.uint32(1), np.uint32(1), np.int32(-5), "s32", -4),
+        (np.uint16(60000), np.uint16(60000), None, "u32", 3_600_000_000),
+    ],
+)
+def test_sums_and_results_that_differ_in_sign(a, b, c, result, wanted):
+    a, b, c = (None if x is None else np.full((1, 1), x) for x in (a, b, c))
+    assert pg.gemm(a, b, c, out_dtype=result).item() == wanted
+
+
+def test_values_that_would_wrap_unseen_are_refused():
+    x = np.ones((1, 1), "u8")
+    with pytest.raises(pg.Error, match="c is s64"):
+        pg.gemm(x, x, x.astype("i8"), out_dtype="s64")
+    with pytest.raises(pg.Error, match="negative parts"):
+        pg.gemm_planar((x, x), (x, x), out_dtype="f32")
+
+
+def test_an_interleaved_result_of_a_vector_is_refused():
+    with pytest.raises(pg.Error, match="not vectors"):
+        pg.gemm(whole(3, 9, 8), whole(8), out=pg.pack(whole(3, 9), "f16:tk4"))
+    with pytest.raises(pg.Error, match="not vectors"):
+        pg.gemm(whole(8), X.T, kernel=kernel(c="f16:nk4"))
+
+
+def test_an_interleaved_c_of_one_group_may_be_out():
+    out = pg.pack(whole(8, 4), "f16:nk4")
+    pg.gemm(X, X[:, :4], out, out=out)
+    assert_same(pg.unpack(out), product(X, X[:, :4]) + whole(8, 4))

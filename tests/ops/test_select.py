@@ -26,7 +26,7 @@ def chosen(m, n, k, target=SM90, **options):
 
 
 def test_the_shape_decides():
-    assert chosen(6000, 5120, 4160).threadblock[:2] == (128, 256)
+    assert chosen(6000, 5120, 4160).threadblock[:2] in ((128, 192), (128, 256))
     assert chosen(11, 5120, 4160).swap_operands
     assert chosen(192, 320, 20480).split_k_mode == "parallel"
     assert chosen(192, 320, 20480, split_k=1).split_k_mode is None

@@ -38,8 +38,10 @@ def test_a_bad_access_stops_the_kernel(right, wrong, message):
 )
 def test_memory_that_is_not_ready_gives_a_wrong_result(target, right, wrong):
     a, b = whole(256, 128, seed=1), whole(512, 128).T
+    hopper = {"threadblock": (64, 128, 64), "warp": (64, 128, 64), "pipeline": "specialised"}
+    chosen = kernel(c="f32:row", **hopper if target == "sm90" else {})
     with planted(target, right, wrong):
-        assert not np.array_equal(pg.gemm(a, b, out_dtype="f32"), product(a, b))
+        assert not np.array_equal(pg.gemm(a, b, kernel=chosen), product(a, b))
 
 
 @pytest.mark.slow

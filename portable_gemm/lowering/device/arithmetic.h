@@ -26,7 +26,7 @@ struct Split {
     const u32 bits = same_bits<u32>(value), nearest = (bits + 0x1000) & KEPT;
     high.bits = (nearest & EXPONENT) == EXPONENT ? bits & KEPT : nearest;
     if ((bits & EXPONENT) == EXPONENT) high.bits = (bits & SIGN) | ONE;
-    low.bits = round_low_bits<13>(value - same_bits<f32>(high.bits));
+    low.bits = same_bits<u32>(value - same_bits<f32>(high.bits)) & KEPT;
   }
 };
 

@@ -38,7 +38,7 @@ struct Fragments { Fragment<A> a; Fragment<B> b; };
 
 template <class ReaderA, class ReaderB>
 PG_DEVICE void main_loop(SumRegister* sums, const ReaderA& a_reader, const ReaderB& b_reader,
-                         s64 steps, const WarpPlace& warp) {
+                         u32 steps, const WarpPlace& warp) {
   // How many tiles the copies run ahead. With one stage, registers serve as the second.
   constexpr int AHEAD = larger(STAGES - 1, 1);
   Copier<A, ReaderA> a = {a_reader};
@@ -98,7 +98,7 @@ PG_DEVICE void add_product(SumRegister* sums, const Arguments& args, const Work&
   const StridedReader<B> b = {
       args.b + b_plane + args.b_strides.offset(work.outer_batch, work.inner_batch, work.k, work.n),
       args.b_strides.column, args.b_strides.row, work.k_extent, within(args.n - work.n, TILE_N)};
-  if (const s64 steps = work.steps(args.alpha.get())) main_loop(sums, a, b, steps, warp);
+  if (const u32 steps = work.steps(args.alpha.get())) main_loop(sums, a, b, steps, warp);
 }
 
 // One plane of a complex product is the sum of two real products, each with a sign. The sums are
