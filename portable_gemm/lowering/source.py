@@ -270,11 +270,8 @@ def _warp_block(schedule: Schedule) -> list[str]:
 def _prefetches(schedule: Schedule, steps: int) -> bool:
     """Only the lean 16-bit kernels have registers for a second set of fragments."""
     widths = (elements * schedule.a.type.size for elements in schedule.alignment[:2])
-    # A long row of B takes many asynchronous copies, each with an address of its own.
-    many_addresses = schedule.b.row_major and schedule.tile[1] > 128 and schedule.kernel.stages > 1
     return (
-        not many_addresses
-        and schedule.instruction.op_class != "simt"
+        schedule.instruction.op_class != "simt"
         and schedule.kernel.kind == "plain"
         and schedule.a.type.size == 2
         and min(widths) == VECTOR_BYTES

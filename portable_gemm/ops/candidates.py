@@ -125,8 +125,10 @@ def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
         large = [_with_longer_k(each, target) for each in largest_within(128 if roomy else 64, 128)]
         # Without matrix loads, or on waves of 64, its eight warps would run out of registers.
         if not is_simt and a.type.size == 2 and "load_matrix" in target.features:
-            huge = replace(base, threadblock=(128, 256, 64), warp=(64, 64, 64))
-            large = deepest(huge, min(stages, 3), target) + large
+            # Asynchronous copies of a row-major B need many addresses, so its k is shorter.
+            k, most = (32, stages) if b.row_major and stages > 2 else (64, min(stages, 3))
+            huge = replace(base, threadblock=(128, 256, k), warp=(64, 64, k))
+            large = deepest(huge, most, target) + large
     yield from dict.fromkeys(([] if is_narrow else large) + largest_within(32, 64))
 
 
