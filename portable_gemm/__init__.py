@@ -1,12 +1,16 @@
 """One description of a matrix-multiply kernel, lowered to CUDA or HIP. See docs/api.md."""
 
-from portable_gemm.description.kernel import Kernel
-from portable_gemm.errors import Error
-from portable_gemm.lowering.source import lower
-from portable_gemm.ops.gemm import gemm, plan
-from portable_gemm.ops.kinds import gemm_array, gemm_planar
-from portable_gemm.ops.packed import pack, unpack
-from portable_gemm.runtime.selection import use
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from portable_gemm.description.kernel import Kernel
+    from portable_gemm.errors import Error
+    from portable_gemm.lowering.source import lower
+    from portable_gemm.ops.gemm import gemm, plan
+    from portable_gemm.ops.kinds import gemm_array, gemm_planar
+    from portable_gemm.ops.packed import pack, unpack
+    from portable_gemm.runtime.selection import use
 
 __all__ = [
     "Error",
@@ -21,3 +25,25 @@ __all__ = [
     "use",
 ]
 __version__ = "0.1.0"
+
+# Each is loaded on first use, so a program that only might multiply pays nothing for the import.
+_HOMES = {
+    "Error": "errors",
+    "Kernel": "description.kernel",
+    "lower": "lowering.source",
+    "use": "runtime.selection",
+    **dict.fromkeys(("gemm", "plan"), "ops.gemm"),
+    **dict.fromkeys(("gemm_array", "gemm_planar"), "ops.kinds"),
+    **dict.fromkeys(("pack", "unpack"), "ops.packed"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

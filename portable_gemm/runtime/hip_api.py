@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import functools
 import importlib
-import importlib.metadata
 import os
 import re
 import struct
@@ -128,7 +127,7 @@ def _hip_python() -> tuple[Any, str]:
         if not is_the_runtime(name):
             return None, "ctypes (hip-python would not load the runtime that is in use)"
         module.hipGetDeviceCount()  # It loads the runtime only now.
-        version = importlib.metadata.version("hip-python")
+        version = importlib.import_module("importlib.metadata").version("hip-python")
     except ModuleNotFoundError:
         return None, "ctypes (hip-python is not installed)"
     except Exception as error:  # It is built against AMD's runtime, and may fail in any way on DTK.

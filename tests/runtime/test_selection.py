@@ -69,7 +69,7 @@ def test_importing_loads_no_extra():
     script = """
 import sys
 before = set(sys.modules)
-import portable_gemm
+from portable_gemm import *
 print(*{name.split(".")[0] for name in set(sys.modules) - before})
 """
     loaded = set(python("-c", script).stdout.split())
