@@ -55,7 +55,8 @@ PG_DEVICE unsigned floats_to_bfloats(float low, float high) {
 #endif
 
 #if __CUDA_ARCH__ >= 800
-// One instruction each, where a comparison and a choice are two. The activations' templates lose to these.
+// One instruction each, where a comparison and a choice are two. The activations' templates lose to
+// these.
 PG_DEVICE float at_least(float x, float bound) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
   return x;

@@ -2,8 +2,8 @@
 // ring of stages filled through the copy engine, and one or two consumer warpgroups multiply from
 // it with wgmma. Blocks of a cluster that need the same operand tile each load a part for both.
 //
-// Two consumers either share each tile or, under PING_PONG, take tiles in turn, so that one's epilogue
-// runs while the other multiplies.
+// Two consumers either share each tile or, under PING_PONG, take tiles in turn, so that one's
+// epilogue runs while the other multiplies.
 
 constexpr int CLUSTER_BLOCKS = CLUSTER_M * CLUSTER_N;
 
@@ -30,7 +30,9 @@ struct Ring {
 
 // A cluster's blocks have consecutive indexes.
 PG_DEVICE u32 cluster_rank() { return block_index() % CLUSTER_BLOCKS; }
-PG_DEVICE s64 first_index(const Arguments& args) { return args.first_work + block_index() / CLUSTER_BLOCKS; }
+PG_DEVICE s64 first_index(const Arguments& args) {
+  return args.first_work + block_index() / CLUSTER_BLOCKS;
+}
 PG_DEVICE s64 index_step(const Arguments& args) { return u64(args.blocks) / CLUSTER_BLOCKS; }
 
 // A tile lies in shared memory as panels of OUTER rows by 128 bytes. SHARERS blocks need it; this
@@ -41,7 +43,8 @@ PG_DEVICE void load_tile(const TensorMap& map, const Strides& strides, const Wor
   constexpr int PANEL = 128 / sizeof(typename Op::Element), ROWS = Op::OUTER / SHARERS;
   PG_UNROLL for (int panel = 0; panel < Op::INNER / PANEL; ++panel) {
     // A tensor map has no zero strides: a broadcast batch is one matrix there.
-    const Box box = {(Op::K_MAJOR ? k : mn) + panel * PANEL, (Op::K_MAJOR ? mn : k) + s32(share) * ROWS,
+    const Box box = {(Op::K_MAJOR ? k : mn) + panel * PANEL,
+                     (Op::K_MAJOR ? mn : k) + s32(share) * ROWS,
                      strides.inner_batch ? s32(work.inner_batch) : 0,
                      strides.outer_batch ? s32(work.outer_batch) : 0};
     const int offset = stage * STAGE_BYTES + Op::OFFSET + (panel * Op::OUTER + share * ROWS) * 128;
@@ -63,16 +66,19 @@ PG_DEVICE void produce(const SpecialisedArguments& maps) {
     PG_ROLLED for (s32 k = work.k; k < k_end; k += TILE_K, ring.advance()) {
       wait_for_phase(empty_barrier(ring.stage), ring.lap ^ 1);  // The first lap does not wait.
       arrive_and_expect(full_barrier(ring.stage), STAGE_BYTES);
-      load_tile<A, CLUSTER_N>(maps.a, args.a_strides, work, work.m, k, ring.stage, rank_n, same_rows);
-      load_tile<B, CLUSTER_M>(maps.b, args.b_strides, work, work.n, k, ring.stage, rank_m, same_columns);
+      load_tile<A, CLUSTER_N>(maps.a, args.a_strides, work, work.m, k, ring.stage, rank_n,
+                              same_rows);
+      load_tile<B, CLUSTER_M>(maps.b, args.b_strides, work, work.n, k, ring.stage, rank_m,
+                              same_columns);
     }
     index += index_step(args);
     work = locate_work(args, index, rank);
   }
 }
 
-// wgmma takes addresses in units of 16 bytes, from registers that a whole warp shares. Taking them from
-// lane 0 tells the compiler that they are such, so that it moves them there once for each stage.
+// wgmma takes addresses in units of 16 bytes, from registers that a whole warp shares. Taking them
+// from lane 0 tells the compiler that they are such, so that it moves them there once for each
+// stage.
 struct StageAddress {
   u32 a, b;
 
@@ -90,11 +96,13 @@ template <class Op>
 PG_DEVICE u64 describe(u32 tile, u32 mn, u32 k) {
   constexpr u64 SWIZZLE_128 = 1, EIGHT_ROWS = 8 * 128, PANEL_BYTES = Op::K_MAJOR ? 0 : TILE_K * 128;
   const u32 offset = mn * 128 + k * (Op::K_MAJOR ? sizeof(typename Op::Element) : 128);
-  return SWIZZLE_128 << 62 | EIGHT_ROWS / 16 << 32 | tile + u32(PANEL_BYTES / 16 << 16 | offset / 16);
+  return SWIZZLE_128 << 62 | EIGHT_ROWS / 16 << 32 |
+         tile + u32(PANEL_BYTES / 16 << 16 | offset / 16);
 }
 
 // Issues one instruction along k for each of a consumer's tiles.
-PG_DEVICE void multiply_step(ConsumerSums& sums, StageAddress stage, int a_k, int b_k, bool accumulate) {
+PG_DEVICE void multiply_step(ConsumerSums& sums, StageAddress stage, int a_k, int b_k,
+                             bool accumulate) {
   PG_UNROLL for (int i = 0; i < TILES_M; ++i) {
     const u64 a = describe<A>(stage.a, i * INSTRUCTION_M, a_k);
     multiply(sums + i * TILE_SUMS, a, describe<B>(stage.b, 0, b_k), accumulate);
@@ -134,7 +142,8 @@ PG_DEVICE int multiply_tile(ConsumerSums& sums, Ring& ring, int steps, u32 row, 
 
 // A stage's rows hold high parts and then low parts. The small terms come first, and the running
 // sum stays outside the tensor core, which truncates as it adds.
-PG_DEVICE int multiply_tile_in_three_passes(ConsumerSums& sums, Ring& ring, int steps, u32 row, u32 lane) {
+PG_DEVICE int multiply_tile_in_three_passes(ConsumerSums& sums, Ring& ring, int steps, u32 row,
+                                            u32 lane) {
   constexpr int LOW = TILE_K / 2;
   ConsumerSums product = {};
   PG_UNROLL for (Sum& sum : sums) sum = 0;
@@ -187,7 +196,8 @@ PG_DEVICE void consume(const SpecialisedArguments& maps, u32 warp, u32 lane) {
     next = locate_work(args, index, cluster_rank());  // While the last multiplies end.
     finish_multiplies(sums);
     if (in_use >= 0) release(in_use, lane);
-    if (add_slices<TILE_WARPS * WAVE, TILE_WARPS>(sums, args, work, warp % TILE_WARPS * WAVE + lane, OneWarp{})) {
+    if (add_slices<TILE_WARPS * WAVE, TILE_WARPS>(sums, args, work, warp % TILE_WARPS * WAVE + lane,
+                                                  OneWarp{})) {
       writer.write_tile(sums, work);
     }
   }
@@ -199,7 +209,8 @@ PG_DEVICE void meet() {
   else cluster_barrier();
 }
 
-PG_KERNEL(THREADS) PG_CLUSTER void portable_gemm(const __grid_constant__ SpecialisedArguments args) {
+PG_KERNEL(THREADS) PG_CLUSTER
+void portable_gemm(const __grid_constant__ SpecialisedArguments args) {
   // Taken from lane 0 so that the compiler knows it to be the same throughout a warp.
   const u32 warp = __shfl_sync(~0u, thread_index() / WAVE, 0), lane = thread_index() % WAVE;
   if (thread_index() == 0) {
@@ -210,7 +221,9 @@ PG_KERNEL(THREADS) PG_CLUSTER void portable_gemm(const __grid_constant__ Special
       init_barrier(full_barrier(stage), 1);
       init_barrier(empty_barrier(stage), TILE_WARPS * CLUSTER_BLOCKS);
     }
-    for (int consumer = 0; PING_PONG && consumer < 2; ++consumer) init_barrier(turn_barrier(consumer), 4);
+    for (int consumer = 0; PING_PONG && consumer < 2; ++consumer) {
+      init_barrier(turn_barrier(consumer), 4);
+    }
     fence_for_copy_engine();
   }
   meet();

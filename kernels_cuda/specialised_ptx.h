@@ -10,11 +10,12 @@ struct Box { s32 inner, outer, inner_batch, outer_batch; };
 
 PG_DEVICE void warp_barrier() { __syncwarp(); }
 
-// True in one lane of a warp. Unlike a test of the lane's number, this tells the compiler that just one
-// thread follows, which spares it a loop around each use of the copy engine.
+// True in one lane of a warp. Unlike a test of the lane's number, this tells the compiler that just
+// one thread follows, which spares it a loop around each use of the copy engine.
 PG_DEVICE bool elect_one() {
   u32 chosen;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(chosen));
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
+               : "=r"(chosen));
   return chosen;
 }
 
@@ -31,7 +32,9 @@ template <int COUNT> PG_DEVICE void take_registers() {
 }
 
 // Makes this thread's ordinary writes to shared memory visible to the copy engine.
-PG_DEVICE void fence_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+PG_DEVICE void fence_for_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
 PG_DEVICE void init_barrier(int barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
@@ -47,7 +50,8 @@ PG_DEVICE void wait_for_phase(int barrier, u32 parity) {
 }
 
 PG_DEVICE void arrive(int barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(barrier)) : "memory");
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
+               : "memory");
 }
 
 PG_DEVICE void arrive_in_block(int barrier, u32 rank) {
@@ -66,7 +70,9 @@ PG_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
 }
 
-PG_DEVICE void prefetch(const char* address) { asm volatile("prefetch.global.L1 [%0];" :: "l"(address)); }
+PG_DEVICE void prefetch(const char* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
 
 PG_DEVICE void load_box(int offset, const TensorMap& map, Box box, int barrier) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -78,18 +84,21 @@ PG_DEVICE void load_box(int offset, const TensorMap& map, Box box, int barrier) 
 
 // The same load, delivered to each block of the cluster whose bit is set in `ranks`.
 PG_DEVICE void multicast_box(int offset, const TensorMap& map, Box box, int barrier, u16 ranks) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
-               :: "r"(shared_address(offset)), "l"(&map), "r"(box.inner), "r"(box.outer),
-                  "r"(box.inner_batch), "r"(box.outer_batch), "r"(shared_address(barrier)), "h"(ranks)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(offset)),
+      "l"(&map), "r"(box.inner), "r"(box.outer), "r"(box.inner_batch), "r"(box.outer_batch),
+      "r"(shared_address(barrier)), "h"(ranks)
+      : "memory");
 }
 
 PG_DEVICE void store_box(const TensorMap& map, Box box, int offset) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];\n"
-               "cp.async.bulk.commit_group;"
-               :: "l"(&map), "r"(box.inner), "r"(box.outer), "r"(box.inner_batch),
-                  "r"(box.outer_batch), "r"(shared_address(offset)) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(box.inner), "r"(box.outer), "r"(box.inner_batch), "r"(box.outer_batch),
+      "r"(shared_address(offset))
+      : "memory");
 }
 
 // Returns once all but this thread's latest PENDING stores have read their shared memory.
@@ -99,13 +108,16 @@ template <int PENDING> PG_DEVICE void wait_for_stores() {
 
 // Stores four matrices of 8 rows by 16 bytes. Lane 8 * i + r gives the place of matrix i's row r.
 PG_DEVICE void store_matrices(int offset, const u32* from) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :: "r"(shared_address(offset)), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   shared_address(offset)),
+               "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
                : "memory");
 }
 
 PG_DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-PG_DEVICE void commit_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+PG_DEVICE void commit_multiplies() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 template <int PENDING> PG_DEVICE void wait_for_multiplies() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory");

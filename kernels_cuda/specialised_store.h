@@ -16,7 +16,8 @@ constexpr int PIECE_COLUMNS = STAGES_RESULT ? 128 / sizeof(Result) : smaller(WAR
 constexpr int PIECE_BYTES = STORE_ROWS * 128;
 constexpr int PIECES_N = WARP_N / PIECE_COLUMNS;
 constexpr int STORE_OFFSET = STAGES * STAGE_BYTES;
-constexpr int STORE_END = STORE_OFFSET + STAGES_RESULT * CONSUMERS * 4 * STORE_BUFFERS * PIECE_BYTES;
+constexpr int STORE_END =
+    STORE_OFFSET + STAGES_RESULT * CONSUMERS * 4 * STORE_BUFFERS * PIECE_BYTES;
 
 // A thread's values in one piece, as a Spread for the epilogue.
 struct Piece {
@@ -47,7 +48,8 @@ PG_DEVICE void stage_piece(int buffer, const Pack<Result, Piece::COUNT>& values,
 
 // For a result that the copy engine cannot address: each lane stores RUN neighbours from every row.
 template <int RUN>
-PG_DEVICE void store_piece_by_lanes(const Arguments& args, const Place& corner, int buffer, u32 lane) {
+PG_DEVICE void store_piece_by_lanes(const Arguments& args, const Place& corner, int buffer,
+                                    u32 lane) {
   const Strides& strides = args.d_strides;
   const int rows = within(args.m - corner.m, STORE_ROWS);
   PG_UNROLL for (int start = 0; start < PIECE_COLUMNS; start += WAVE * RUN) {
@@ -57,7 +59,8 @@ PG_DEVICE void store_piece_by_lanes(const Arguments& args, const Place& corner, 
     PG_UNROLL for (int row = 0; row < STORE_ROWS; ++row) {
       values[row] = load_shared<Result, RUN>(buffer + piece_offset(row, column));
     }
-    char* address = args.d + strides.offset(corner.outer_batch, corner.inner_batch, corner.m, corner.n + column);
+    char* address = args.d + strides.offset(corner.outer_batch, corner.inner_batch, corner.m,
+                                            corner.n + column);
     PG_UNROLL for (int row = 0; row < STORE_ROWS; ++row, address += strides.row) {
       if (row < rows) store_global(address, values[row]);
     }
@@ -78,7 +81,8 @@ PG_DEVICE void store_from_registers(const Arguments& args, const Compute (&value
       store_global(address, converted);
     } else {
       store_global(address, pack_of(converted.get(0)));
-      if (column + 1 < columns) store_global(address + args.d_strides.column, pack_of(converted.get(1)));
+      if (column + 1 < columns)
+        store_global(address + args.d_strides.column, pack_of(converted.get(1)));
     }
   }
 }
@@ -93,7 +97,8 @@ struct TileWriter {
   PG_DEVICE void prefetch_bias(const Work& work) const {
     const Arguments& common = args.common;
     if (!common.bias) return;
-    const s64 m = smaller(work.m + lane * 8, common.m - 1), n = smaller(work.n + lane * 8, common.n - 1);
+    const s64 m = smaller(work.m + lane * 8, common.m - 1),
+              n = smaller(work.n + lane * 8, common.n - 1);
     prefetch(common.bias + common.bias_strides.offset(0, 0, m, n));
   }
 
@@ -111,26 +116,30 @@ struct TileWriter {
           chosen[i] = sums[p * Piece::COUNT + i];
         }
       }
-      const Place own = {work.outer_batch, work.inner_batch, m + sum_m(lane, 0), n + sum_n(lane, 0)};
+      const Place own = {work.outer_batch, work.inner_batch, m + sum_m(lane, 0),
+                         n + sum_n(lane, 0)};
       Compute values[Piece::COUNT];
       epilogue.compute<Piece>(values, chosen, own);
       if constexpr (STAGES_RESULT) {
         write_piece(convert_all<Result>(values), {work.result_batch, work.inner_batch, m, n});
       } else {
-        store_from_registers(args.common, values, {work.result_batch, own.inner_batch, own.m, own.n});
+        store_from_registers(args.common, values,
+                             {work.result_batch, own.inner_batch, own.m, own.n});
       }
     }
   }
 
   PG_DEVICE void write_piece(const Pack<Result, Piece::COUNT>& values, const Place& corner) {
-    const int buffer = STORE_OFFSET + (warp * STORE_BUFFERS + pieces_written++ % STORE_BUFFERS) * PIECE_BYTES;
+    const int buffer =
+        STORE_OFFSET + (warp * STORE_BUFFERS + pieces_written++ % STORE_BUFFERS) * PIECE_BYTES;
     if (STORES_BY_TENSOR_MAP) wait_for_stores<STORE_BUFFERS - 1>();
     warp_barrier();
     stage_piece(buffer, values, lane);
     if constexpr (STORES_BY_TENSOR_MAP) {
       fence_for_copy_engine();
       warp_barrier();
-      const Box box = {s32(corner.n), s32(corner.m), s32(corner.inner_batch), s32(corner.outer_batch)};
+      const Box box = {s32(corner.n), s32(corner.m), s32(corner.inner_batch),
+                       s32(corner.outer_batch)};
       if (elect_one()) store_box(args.d, box, buffer);
     } else {
       warp_barrier();

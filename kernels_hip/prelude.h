@@ -33,7 +33,9 @@ PG_DEVICE void block_barrier() {
 }
 
 PG_DEVICE void device_fence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
-PG_DEVICE unsigned count_up(unsigned* counter) { return __atomic_fetch_add(counter, 1u, __ATOMIC_RELAXED); }
+PG_DEVICE unsigned count_up(unsigned* counter) {
+  return __atomic_fetch_add(counter, 1u, __ATOMIC_RELAXED);
+}
 PG_DEVICE unsigned count_ones(unsigned bits) { return __builtin_popcount(bits); }
 
 PG_DEVICE float power_of_two(float x) { return __builtin_exp2f(x); }
@@ -56,7 +58,8 @@ PG_DEVICE unsigned floats_to_halves(float low, float high) {
 
 // HIP compilers fuse a product and a sum by default.
 PG_DEVICE unsigned multiply_add_halves(unsigned a, unsigned b, unsigned c) {
-  const f16x2 sums = __builtin_bit_cast(f16x2, a) * __builtin_bit_cast(f16x2, b) + __builtin_bit_cast(f16x2, c);
+  const f16x2 sums =
+      __builtin_bit_cast(f16x2, a) * __builtin_bit_cast(f16x2, b) + __builtin_bit_cast(f16x2, c);
   return __builtin_bit_cast(unsigned, sums);
 }
 

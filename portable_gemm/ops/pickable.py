@@ -4,7 +4,16 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from portable_gemm.description.elements import F32, OPERAND_TYPES, TF32, ElementType, Operand
+from portable_gemm.description.elements import (
+    CF32,
+    F16,
+    F32,
+    F64,
+    OPERAND_TYPES,
+    TF32,
+    ElementType,
+    Operand,
+)
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import VECTOR_BYTES, fit
 from portable_gemm.description.target import Target
@@ -39,6 +48,17 @@ def pickable_specialised_kernels(target: Target) -> Iterator[Kernel]:
     kernels = (kernel for base in bases for kernel in specialised_kernels(base, target))
     # Layouts that are repacked first share one compiled kernel. The last of them stands for all.
     yield from {fit(kernel, target): kernel for kernel in kernels}.values()
+
+
+def tuned_warp_kernels(target: Target) -> Iterator[Kernel]:
+    """Each large or thin tile of the float types that the warp loop has tiles of their own for."""
+    bases = [base for element in (F16, F32, F64, CF32) for base in base_kernels(element)]
+    tiles: dict[tuple[object, ...], Kernel] = {}
+    for base in (*bases, *base_kernels(F32, precision="tf32x3")):
+        large = [each for each in warp_kernels(base, target) if each.threadblock[0] > 64]
+        for each in large + thin_kernels(base, target):
+            tiles.setdefault((each.c, each.precision, each.threadblock, each.warp), each)
+    yield from tiles.values()
 
 
 def pickable_kernels(target: Target) -> Iterator[Kernel]:

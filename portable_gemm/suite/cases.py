@@ -1,4 +1,4 @@
-"""Reads case files, and makes a case of each specialised kernel that `gemm` can pick."""
+"""Reads case files, and makes a case of each kernel that `gemm` picks for speed."""
 
 import functools
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ from portable_gemm.description.values import (
 from portable_gemm.errors import ArgumentError
 from portable_gemm.library import find
 from portable_gemm.ops.options import parse_scalar
-from portable_gemm.ops.pickable import pickable_specialised_kernels
+from portable_gemm.ops.pickable import pickable_specialised_kernels, tuned_warp_kernels
 
 CASE_FILES = tuple(
     Path(__file__).parent / "cases" / f"{name}.yaml"
@@ -118,7 +118,7 @@ def _parse_case_name(what: str, value: object) -> str:
 
 
 def _picked_cases(target: Target) -> Iterator[Case]:
-    for kernel in pickable_specialised_kernels(target):
+    for kernel in (*pickable_specialised_kernels(target), *tuned_warp_kernels(target)):
         (m, n, k), (cluster_m, cluster_n) = kernel.threadblock, kernel.cluster
         # Several tiles with ragged edges, and enough of k to go round the ring of stages.
         # Under ping-pong, a block must get several tiles even on the emulator's four processors.
@@ -134,4 +134,4 @@ def _picked_cases(target: Target) -> Iterator[Case]:
                 *["swapped"] * kernel.swap_operands,
             ]
         )
-        yield Case(f"gemm_specialised.{name}", problem, kernel, file=__name__)
+        yield Case(f"gemm_{kernel.pipeline}.{name}", problem, kernel, file=__name__)

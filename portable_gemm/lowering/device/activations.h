@@ -38,7 +38,8 @@ PG_DEVICE float gelu_tanh(float x) { return gated(x, x * (1.59576912f + 0.071354
 PG_DEVICE double exponential(double x) {
   if (!(x > -708)) return x != x ? x : 0;
   const int twos = int(x * 1.4426950408889634 - 0.5);  // Only x <= 0 is ever asked for.
-  const double rest = x - twos * 0.6931471803691238 - twos * 1.9082149292705877e-10;  // ln 2, split.
+  const double rest =
+      x - twos * 0.6931471803691238 - twos * 1.9082149292705877e-10;  // ln 2, split.
   double series = 1;
   PG_ROLLED for (int n = 14; n > 0; --n) series = 1 + series * rest / n;
   return series * same_bits<double>(u64(1023 + twos) << 52);
@@ -49,7 +50,9 @@ PG_DEVICE double gelu(double x) {
   const double t = smaller(larger(x, -x), 40.0);
   const double density = 0.3989422804014327 * exponential(-t * t / 2);
   double value = t < 3 ? 1 : t;
-  PG_ROLLED for (int n = 60; n > 0; --n) value = t < 3 ? 1 + value * t * t / (2 * n + 1) : t + n / value;
+  PG_ROLLED for (int n = 60; n > 0; --n) {
+    value = t < 3 ? 1 + value * t * t / (2 * n + 1) : t + n / value;
+  }
   return relu(x) - t * (t < 3 ? 0.5 - density * t * value : density / value);
 }
 
@@ -60,4 +63,6 @@ PG_DEVICE double gated(double x, double gate) {
 }
 
 PG_DEVICE double silu(double x) { return gated(x, x); }
-PG_DEVICE double gelu_tanh(double x) { return gated(x, x * 1.5957691216057308 * (1 + 0.044715 * x * x)); }
+PG_DEVICE double gelu_tanh(double x) {
+  return gated(x, x * 1.5957691216057308 * (1 + 0.044715 * x * x));
+}

@@ -5,7 +5,9 @@ struct Scalar {
   const char* address;
   union { Compute value; u64 room[2]; };
 
-  PG_DEVICE Compute get() const { return address ? load_global<Compute, 1>(address).get(0) : value; }
+  PG_DEVICE Compute get() const {
+    return address ? load_global<Compute, 1>(address).get(0) : value;
+  }
 };
 
 // Strides are in bytes. They may be negative, or zero for a broadcast.

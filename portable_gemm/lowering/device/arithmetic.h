@@ -52,11 +52,13 @@ PG_DEVICE To convert(From value) {
   if constexpr (same_type<To, From>) return value;
   else if constexpr (is_complex<To>) {
     using Part = decltype(To::real);
-    if constexpr (is_complex<From>) return {convert<Part>(value.real), convert<Part>(value.imaginary)};
+    if constexpr (is_complex<From>)
+      return {convert<Part>(value.real), convert<Part>(value.imaginary)};
     else return {convert<Part>(value), {}};
   }
   else if constexpr (same_type<From, f16>) return convert<To>(half_to_float(value.bits));
-  else if constexpr (same_type<From, bf16>) return convert<To>(same_bits<f32>(u32(value.bits) << 16));
+  else if constexpr (same_type<From, bf16>)
+    return convert<To>(same_bits<f32>(u32(value.bits) << 16));
   else if constexpr (same_type<From, tf32>) return convert<To>(same_bits<f32>(value.bits));
   else if constexpr (same_type<To, f16>) return {u16(floats_to_halves(value, 0))};
   else if constexpr (same_type<To, bf16>) return {u16(floats_to_bfloats(value, 0))};
@@ -68,7 +70,8 @@ PG_DEVICE To convert(From value) {
 // For an operand of a sum. Integers wrap around here, as the sum itself does.
 template <class To, class From>
 PG_DEVICE To widen(From value) {
-  if constexpr (same_type<To, u32> || same_type<To, u64> || same_type<To, s32> || same_type<To, s64>) {
+  if constexpr (same_type<To, u32> || same_type<To, u64> || same_type<To, s32> ||
+                same_type<To, s64>) {
     return To(value);
   } else {
     return convert<To>(value);
@@ -130,7 +133,10 @@ template <class T> PG_DEVICE T sum_at(const T* sums, int i) { return sums[i]; }
 PG_DEVICE f16 sum_at(const HalfPair* sums, int i) { return {u16(sums[i / 2].bits >> i % 2 * 16)}; }
 
 template <class T> PG_DEVICE T conjugate(T x) { return x; }
-template <class T> PG_DEVICE Complex<T> conjugate(Complex<T> x) { return {x.real, negate(x.imaginary)}; }
+template <class T>
+PG_DEVICE Complex<T> conjugate(Complex<T> x) {
+  return {x.real, negate(x.imaginary)};
+}
 
 template <class T> PG_DEVICE bool is_zero(T x) { return x == 0; }
 template <class T> PG_DEVICE bool is_zero(Complex<T> x) { return x.real == 0 && x.imaginary == 0; }

@@ -1,8 +1,9 @@
 // Moves one operand's tiles from global to shared memory.
 //
-// A tile keeps its operand's layout: `inner` is the contiguous axis and `outer` the other. In shared
-// memory it is cut into panels of PANEL_BYTES along `inner`, and swizzle() moves 16-byte chunks
-// within each 128-byte line so that neither these stores nor the fragment loads conflict on banks.
+// A tile keeps its operand's layout: `inner` is the contiguous axis and `outer` the other. In
+// shared memory it is cut into panels of PANEL_BYTES along `inner`, and swizzle() moves 16-byte
+// chunks within each 128-byte line so that neither these stores nor the fragment loads conflict on
+// banks.
 
 template <class Op>
 PG_CONSTEXPR u32 tile_offset(u32 outer, u32 inner) {

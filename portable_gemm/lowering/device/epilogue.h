@@ -44,8 +44,9 @@ struct Window {
   int rows, columns;
 };
 
-// Calls use(i, value) for each of a thread's values of a matrix of T, in accesses of WIDTH elements.
-// If the matrix is ONE_ROW, contiguous and repeated, the addresses cost nothing and loads are shared.
+// Calls use(i, value) for each of a thread's values of a matrix of T, in accesses of WIDTH
+// elements. If the matrix is ONE_ROW, contiguous and repeated, the addresses cost nothing and loads
+// are shared.
 template <class T, class Spread, int WIDTH, bool ONE_ROW = false, class Use>
 PG_DEVICE void read_runs(const Window& window, Use use) {
   PG_UNROLL for (int i = 0; i < Spread::COUNT; i += WIDTH) {
@@ -73,10 +74,12 @@ struct Epilogue {
     const Window window = {
         matrix + strides.offset(place.outer_batch, place.inner_batch, place.m, place.n), strides,
         to_imaginary, within(args.m - place.m, TILE_M), within(args.n - place.n, TILE_N)};
-    const bool is_wide = WIDTH > 1 && (Spread::ALONG_ROW ? strides.run_along : strides.run_down) >= WIDTH;
+    const bool is_wide =
+        WIDTH > 1 && (Spread::ALONG_ROW ? strides.run_along : strides.run_down) >= WIDTH;
     // A bias is one row, unless the operands are swapped.
     constexpr bool ONE_ROW = IS_BIAS && Spread::ALONG_ROW;
-    if (is_wide && (!ONE_ROW || strides.row == 0)) read_runs<T, Spread, WIDTH, ONE_ROW>(window, use);
+    if (is_wide && (!ONE_ROW || strides.row == 0))
+      read_runs<T, Spread, WIDTH, ONE_ROW>(window, use);
     else read_runs<T, Spread, 1>(window, use);
   }
 
@@ -105,9 +108,10 @@ struct Epilogue {
     Compute values[COUNT];
     compute<OneRun<COUNT, RESULT_ROW_MAJOR>>(values, sums, place);
     const Strides& strides = args.d_strides;
-    char* address = args.d + strides.offset(result_batch, place.inner_batch, place.m, place.n) +
-                    interleaving<RESULT_INTERLEAVE, Result>(RESULT_ROW_MAJOR ? place.n : place.m,
-                                                            RESULT_ROW_MAJOR ? strides.column : strides.row);
+    char* address =
+        args.d + strides.offset(result_batch, place.inner_batch, place.m, place.n) +
+        interleaving<RESULT_INTERLEAVE, Result>(RESULT_ROW_MAJOR ? place.n : place.m,
+                                                RESULT_ROW_MAJOR ? strides.column : strides.row);
     store_values(address, values);
   }
 
@@ -115,7 +119,9 @@ struct Epilogue {
   PG_DEVICE void store_values(char* address, const T (&values)[COUNT]) const {
     if constexpr (PLANAR) {
       decltype(T::real) real[COUNT], imaginary[COUNT];
-      PG_UNROLL for (int i = 0; i < COUNT; ++i) real[i] = values[i].real, imaginary[i] = values[i].imaginary;
+      PG_UNROLL for (int i = 0; i < COUNT; ++i) {
+        real[i] = values[i].real, imaginary[i] = values[i].imaginary;
+      }
       store_global(address, convert_all<Result>(real));
       store_global(address + args.imaginary.d, convert_all<Result>(imaginary));
     } else {

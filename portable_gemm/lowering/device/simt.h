@@ -16,7 +16,9 @@ PG_DEVICE void lane_product(HalfPair& sums, const Pack<f16, 2>& a, const Pack<f1
 // An inner product that is paired along k.
 PG_DEVICE void lane_product(f16& sum, const Pack<f16, 8>& a, const Pack<f16, 8>& b) {
   HalfPair pair = {sum.bits};
-  PG_UNROLL for (int i = 0; i < 4; ++i) pair = multiply_add(HalfPair{a.words[i]}, HalfPair{b.words[i]}, pair);
+  PG_UNROLL for (int i = 0; i < 4; ++i) {
+    pair = multiply_add(HalfPair{a.words[i]}, HalfPair{b.words[i]}, pair);
+  }
   sum = add(f16{u16(pair.bits)}, f16{u16(pair.bits >> 16)});
 }
 
@@ -26,7 +28,9 @@ PG_DEVICE s32 nibble(s4 pair, int i) { return (nibble(u4{pair.bits}, i) ^ 8) - 8
 template <class Left, class Right>
 PG_DEVICE auto lane_product(s32& sum, const Pack<Left, 1>& a, const Pack<Right, 1>& b)
     -> decltype(void(nibble(a.get(0), 0))) {
-  PG_UNROLL for (int i = 0; i < 2; ++i) sum = multiply_add(nibble(a.get(0), i), nibble(b.get(0), i), sum);
+  PG_UNROLL for (int i = 0; i < 2; ++i) {
+    sum = multiply_add(nibble(a.get(0), i), nibble(b.get(0), i), sum);
+  }
 }
 
 PG_DEVICE void lane_product(s32& sum, const Pack<b1, 1>& a, const Pack<b1, 1>& b) {

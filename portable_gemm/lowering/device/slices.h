@@ -1,5 +1,5 @@
-// Split-K's two modes that add the slices within this kernel. Sums travel through scratch memory just
-// as they lie in registers. No block ever waits for another, and the order of adding is fixed.
+// Split-K's two modes that add the slices within this kernel. Sums travel through scratch memory
+// just as they lie in registers. No block ever waits for another, and the order of adding is fixed.
 //
 // A Team is the threads that decide together: team.meet() is their barrier, and team.share(x) gives
 // all of them their first thread's x. `thread` of THREADS_WITH_SUMS counts through all teams.
@@ -38,7 +38,9 @@ PG_DEVICE bool add_slices(SumRegister (&sums)[COUNT], const Arguments& args, con
     if (team.share(earlier) + 1 < args.slices) return false;
     device_fence();
     PG_UNROLL for (int i = 0; i < COUNT; ++i) sums[i] = {};
-    PG_ROLLED for (s64 slice = 0; slice < args.slices; ++slice) add_saved(own + slice * slice_bytes);
+    PG_ROLLED for (s64 slice = 0; slice < args.slices; ++slice) {
+      add_saved(own + slice * slice_bytes);
+    }
     return true;
   }
 }

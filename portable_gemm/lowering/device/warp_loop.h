@@ -7,8 +7,8 @@ PG_DEVICE Pack<tf32, N> part_of(const Pack<f32, N>& values, tf32 Split::*part) {
   return parts;
 }
 
-// For three passes, the small terms come first. The running sum stays outside the matrix unit, which
-// truncates as it adds.
+// For three passes, the small terms come first. The running sum stays outside the matrix unit,
+// which truncates as it adds.
 template <class Register, class Left, class Right>
 PG_DEVICE void multiply_inputs(Register* sums, const Left& a, const Right& b) {
   if constexpr (THREE_PASSES) {
@@ -28,7 +28,9 @@ PG_DEVICE void multiply_fragments(SumRegister* sums, const Fragment<A>& a, const
     PG_UNROLL for (int j = 0; j < B::TILES; ++j) b_inputs[j] = b.input(j, step);
     PG_UNROLL for (int i = 0; i < A::TILES; ++i) {
       const Fragment<A>::Input a_input = a.input(i, step);
-      PG_UNROLL for (int j = 0; j < B::TILES; ++j) multiply_inputs(sums + first_register(i, j), a_input, b_inputs[j]);
+      PG_UNROLL for (int j = 0; j < B::TILES; ++j) {
+        multiply_inputs(sums + first_register(i, j), a_input, b_inputs[j]);
+      }
     }
   }
 }
@@ -68,7 +70,9 @@ PG_DEVICE void main_loop(SumRegister* sums, const ReaderA& a_reader, const Reade
     reading = reading + 1 == STAGES ? 0 : reading + 1;
     wait_for_stage();
   };
-  const auto load = [&](int k) { return Fragments{{reading, a_offset, k}, {reading, b_offset, k}}; };
+  const auto load = [&](int k) {
+    return Fragments{{reading, a_offset, k}, {reading, b_offset, k}};
+  };
 
   wait_for_stage();
   Fragments next;
@@ -78,7 +82,8 @@ PG_DEVICE void main_loop(SumRegister* sums, const ReaderA& a_reader, const Reade
     b.start(writing);
     commit_copies();
     PG_K_LOOP for (int k = 0; k < WARP_K; k += FRAGMENT_K) {
-      // Loaded one ahead, fragments leave a warp work to do across the barrier, at a cost in registers.
+      // Loaded one ahead, fragments leave a warp work to do across the barrier, at a cost in
+      // registers.
       const Fragments now = PREFETCHES ? next : load(k);
       if (PREFETCHES && k + FRAGMENT_K == WARP_K) next_stage();
       if (PREFETCHES) next = load((k + FRAGMENT_K) % WARP_K);
@@ -108,7 +113,8 @@ PG_DEVICE void add_plane(SumRegister* sums, const Arguments& args, const Work& w
                          const WarpPlace& warp, bool is_imaginary) {
   PG_ROLLED for (int term = 0; term < 2; ++term) {
     block_barrier();  // The product before may still be reading the stages.
-    add_product(sums, args, work, warp, term * args.imaginary.a, (term ^ is_imaginary) * args.imaginary.b);
+    add_product(sums, args, work, warp, term * args.imaginary.a,
+                (term ^ is_imaginary) * args.imaginary.b);
     if (term == 0 ? FIRST_NEGATIVE != SECOND_NEGATIVE : SECOND_NEGATIVE) {
       PG_UNROLL for (int i = 0; i < PLANE_REGISTERS; ++i) sums[i] = negate(sums[i]);
     }
@@ -125,8 +131,9 @@ struct WholeBlock {
   }
 };
 
-// In an array, each problem has an entry of the table, which says where its share of the work starts.
-// Where the launch has matrices of its own, they are arrays of addresses, one for each problem.
+// In an array, each problem has an entry of the table, which says where its share of the work
+// starts. Where the launch has matrices of its own, they are arrays of addresses, one for each
+// problem.
 PG_DEVICE Arguments problem_at(const Arguments& launch, s64 index) {
   if constexpr (!IS_ARRAY) return launch;
   s64 low = 0;
@@ -136,7 +143,9 @@ PG_DEVICE Arguments problem_at(const Arguments& launch, s64 index) {
   }
   PG_WATCH_GLOBAL(&launch.table[low].blocks, 8, false);
   Arguments args = launch.table[low];
-  const auto listed = [&](const char* addresses) { return load_global<char*, 1>(addresses + 8 * low).get(0); };
+  const auto listed = [&](const char* addresses) {
+    return load_global<char*, 1>(addresses + 8 * low).get(0);
+  };
   if (launch.a) args.a = listed(launch.a), args.b = listed(launch.b), args.d = listed(launch.d);
   if (launch.c) args.c = listed(launch.c);
   return args;

@@ -70,9 +70,10 @@ PG_DEVICE void store_lines(const Epilogue& epilogue, const Work& work, int pass,
                  run += WARPS_K * WAVE) {
     const u32 line = run / RUNS_IN_LINE, along = run % RUNS_IN_LINE * RUN;
     const u32 across = pass * STAGING_LINES + line;
-    const Place place = {work.outer_batch, work.inner_batch,
-                         work.m + warp.m * WARP_M + (RESULT_ROW_MAJOR ? A::position(across) : along),
-                         work.n + warp.n * WARP_N + (RESULT_ROW_MAJOR ? along : B::position(across))};
+    const Place place = {
+        work.outer_batch, work.inner_batch,
+        work.m + warp.m * WARP_M + (RESULT_ROW_MAJOR ? A::position(across) : along),
+        work.n + warp.n * WARP_N + (RESULT_ROW_MAJOR ? along : B::position(across))};
     if (place.m >= args.m || place.n >= args.n) continue;
     Total sums[RUN];
     gather_sums(sums, warp, line, along);

@@ -18,7 +18,9 @@ inline void __syncthreads() { pg_emu_block_barrier(); }
 inline void __threadfence() {}
 inline unsigned atomicAdd(unsigned* counter, unsigned step) { return (*counter += step) - step; }
 inline unsigned __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline unsigned __shfl_sync(unsigned, unsigned value, int lane) { return pg_emu_shuffle(value, lane); }
+inline unsigned __shfl_sync(unsigned, unsigned value, int lane) {
+  return pg_emu_shuffle(value, lane);
+}
 
 inline unsigned shared_address(int offset) { return offset; }
 inline float power_of_two(float x) { return __builtin_exp2f(x); }

@@ -27,8 +27,9 @@ using pg_s32x4 = int __attribute__((vector_size(16)));
 // __has_builtin is false for a function, so each builtin has a macro that says it is here.
 #define PG_HAS_BUILTIN(builtin) PG_HAS##builtin
 
-#define PG_MFMA(suffix, Sums, Operand, instruction) \
-  PG_MATRIX_BUILTIN(__builtin_amdgcn_mfma_##suffix, Sums, Operand, "mfma." instruction, int, int, int)
+#define PG_MFMA(suffix, Sums, Operand, instruction)                                               \
+  PG_MATRIX_BUILTIN(__builtin_amdgcn_mfma_##suffix, Sums, Operand, "mfma." instruction, int, int, \
+                    int)
 
 PG_MFMA(f32_16x16x16f16, pg_f32x4, pg_f16x4, "m16n16k16.f32.f16.f16")
 PG_MFMA(f32_16x16x16bf16_1k, pg_f32x4, pg_s16x4, "m16n16k16.f32.bf16.bf16")

@@ -62,7 +62,8 @@ class Stacks {
 
   void prepare(size_t index, Context& context, void (*start)()) {
     while (stacks_.size() <= index) {
-      void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+      void* stack =
+          mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
       if (stack == MAP_FAILED) throw std::bad_alloc();
       stacks_.push_back(static_cast<char*>(stack));
     }

@@ -7,13 +7,15 @@ static int swizzled(int offset) { return offset ^ (offset >> 7 & 7) << 4; }
 static Block& block_of(int rank) {
   if (rank < 0) return *self().block;
   if (rank >= int(machine->blocks.size())) fail("the cluster has no block of rank %d", rank);
-  if (!machine->blocks[rank].running) fail("reached into the block of rank %d after it ended", rank);
+  if (!machine->blocks[rank].running)
+    fail("reached into the block of rank %d after it ended", rank);
   return machine->blocks[rank];
 }
 
 static PhaseBarrier& phase_barrier(Block& block, int offset) {
   const auto found = block.phase_barriers.find(offset);
-  if (found == block.phase_barriers.end()) fail("the barrier at offset %d is not initialised", offset);
+  if (found == block.phase_barriers.end())
+    fail("the barrier at offset %d is not initialised", offset);
   return found->second;
 }
 
@@ -55,17 +57,20 @@ static void walk_box(const TensorMap& map, const int* box, int offset, bool writ
     char* start = corner + row * map.strides[1];
     check_global(start, row_bytes, 16, writes);
     for (int byte = 0; byte < row_bytes; byte += 16) {
-      move(start + byte, swizzled(offset + row * ROW_BYTES + byte), std::min<int>(16, row_bytes - byte));
+      move(start + byte, swizzled(offset + row * ROW_BYTES + byte),
+           std::min<int>(16, row_bytes - byte));
     }
   }
 }
 
 // A load lands at once, the worst moment for a kernel that releases a stage too early.
-static void deliver_box(Block& block, int offset, const TensorMap& map, const int* box, int barrier) {
+static void deliver_box(Block& block, int offset, const TensorMap& map, const int* box,
+                        int barrier) {
   const int bytes = map.box_rows * ROW_BYTES;
   check_shared(offset, bytes, 8 * ROW_BYTES);
   memset(block.shared() + offset, 0, bytes);
-  walk_box(map, box, offset, false, [&](char* from, int to, int n) { memcpy(block.shared() + to, from, n); });
+  walk_box(map, box, offset, false,
+           [&](char* from, int to, int n) { memcpy(block.shared() + to, from, n); });
   for (int at = offset; map.rounds_to_tf32 && at < offset + bytes; at += 4) {
     float& value = *reinterpret_cast<float*>(block.shared() + at);
     value = round_to_tf32(value);
@@ -82,7 +87,8 @@ void pg_emu_load_box(int offset, const void* map, const int* box, int barrier, u
 }
 
 void pg_emu_store_box(const void* map, const int* box, int offset) {
-  self().stores.add({*static_cast<const TensorMap*>(map), {box[0], box[1], box[2], box[3]}, offset});
+  self().stores.add(
+      {*static_cast<const TensorMap*>(map), {box[0], box[1], box[2], box[3]}, offset});
   ++self().stores.groups;
 }
 
@@ -94,7 +100,8 @@ void pg_emu_wait_for_stores(int pending) {
   });
 }
 
-// Reads the `extent` by k operand that a descriptor names; (mn, k) goes to mn * mn_step + k * k_step.
+// Reads the `extent` by k operand that a descriptor names; (mn, k) goes to mn * mn_step + k *
+// k_step.
 template <class Value>
 static std::vector<Value> read_operand(uint64_t descriptor, bool transposed, Type type, int extent,
                                        int depth, int mn_step, int k_step) {
@@ -111,7 +118,8 @@ static std::vector<Value> read_operand(uint64_t descriptor, bool transposed, Typ
       check_shared(offset, 16, 16);
       int places[16];
       for (int i = 0; i < in_chunk; ++i) {
-        places[i] = transposed ? (first + i) * mn_step + row * k_step : row * mn_step + (first + i) * k_step;
+        places[i] = transposed ? (first + i) * mn_step + row * k_step
+                               : row * mn_step + (first + i) * k_step;
       }
       decode(type, pg_emu_shared() + offset, in_chunk, places, values.data());
     }
@@ -126,7 +134,9 @@ static void multiply_shared(const AsyncMultiply& task, Fiber* lanes) {
   const auto b = read_operand<Value>(task.b, task.b_transposed, op.b_type, op.n, op.k, 1, op.n);
   std::vector<Value> d(op.m * op.n);
   if (!task.accumulate) {
-    for (int lane = 0; lane < WARPGROUP; ++lane) memset(lanes[lane].out, 0, op.n / 2 * sizeof(Value));
+    for (int lane = 0; lane < WARPGROUP; ++lane) {
+      memset(lanes[lane].out, 0, op.n / 2 * sizeof(Value));
+    }
   }
   add_product(op, a.data(), b.data(), lanes, d.data());
 }

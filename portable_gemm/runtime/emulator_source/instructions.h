@@ -15,12 +15,15 @@ static int bits_of(Type type) {
 template <class Value>
 static void decode(Type type, const void* from, int count, const int* places, Value* to) {
   const auto each = [&](auto stored, auto value_of) {
-    for (int i = 0; i < count; ++i) to[places[i]] = value_of(static_cast<const decltype(stored)*>(from)[i]);
+    for (int i = 0; i < count; ++i) {
+      to[places[i]] = value_of(static_cast<const decltype(stored)*>(from)[i]);
+    }
   };
   const auto itself = [](auto value) { return value; };
   const auto each_packed = [&](int bits, int sign) {
     for (int i = 0; i < count; ++i) {
-      const int value = static_cast<const uint8_t*>(from)[i * bits / 8] >> i * bits % 8 & (1 << bits) - 1;
+      const int value =
+          static_cast<const uint8_t*>(from)[i * bits / 8] >> i * bits % 8 & (1 << bits) - 1;
       to[places[i]] = (value ^ sign) - sign;
     }
   };
@@ -30,9 +33,11 @@ static void decode(Type type, const void* from, int count, const int* places, Va
     case Type::B1: return each_packed(1, 0);
     case Type::F64: return each(double(), itself);
     case Type::F16: return each(uint16_t(), [](uint16_t bits) { return half_value(bits); });
-    case Type::BF16: return each(uint16_t(), [](uint32_t bits) { return same_bits<float>(bits << 16); });
+    case Type::BF16:
+      return each(uint16_t(), [](uint32_t bits) { return same_bits<float>(bits << 16); });
     // The hardware ignores the low bits; it does not round them.
-    case Type::TF32: return each(uint32_t(), [](uint32_t bits) { return same_bits<float>(bits & ~0x1fffu); });
+    case Type::TF32:
+      return each(uint32_t(), [](uint32_t bits) { return same_bits<float>(bits & ~0x1fffu); });
     case Type::F32: return each(float(), itself);
     case Type::S8: return each(int8_t(), itself);
     case Type::U8: return each(uint8_t(), itself);
@@ -75,11 +80,13 @@ struct Instruction {
     if (family == "mfma" && sum_type == Type::F64) return {lane / 16 + 4 * i, lane % 16};
     if (is_volta() && sum_type == Type::F16) return {lane % 4 + lane / 16 * 4, i, lane / 4 % 4};
     if (family == "mfma") return {lane / 16 * 4 + i, lane % 16};
-    if (is_volta()) return {(lane & 1) + (i & 2) + lane / 16 * 4, (i & 4) + (lane & 2) + (i & 1), lane / 4 % 4};
+    if (is_volta())
+      return {(lane & 1) + (i & 2) + lane / 16 * 4, (i & 4) + (lane & 2) + (i & 1), lane / 4 % 4};
     return {lane / 32 * 16 + lane % 32 / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2};
   }
 
-  std::vector<int> places(int rows, int columns, Cell (Instruction::*cell_of)(int, int) const) const {
+  std::vector<int> places(int rows, int columns,
+                          Cell (Instruction::*cell_of)(int, int) const) const {
     std::vector<int> result;
     for (int lane = 0; lane < lanes; ++lane) {
       for (int i = 0; i < products * rows * columns / lanes; ++i) {
@@ -120,7 +127,8 @@ const void* pg_emu_find_instruction(const char* name) {
 
 // Adds row-major a times b to the lanes' sums. Integers are unsigned here, so that they wrap.
 template <class Value>
-static void add_product(const Instruction& op, const Value* a, const Value* b, Fiber* lanes, Value* d) {
+static void add_product(const Instruction& op, const Value* a, const Value* b, Fiber* lanes,
+                        Value* d) {
   constexpr int STRIP = 8;  // Every n is a multiple of this, and a fixed length vectorises.
   for (int row = 0; row < op.products * op.m; ++row) {
     const Value* own_b = b + row / op.m * op.k * op.n;
@@ -140,7 +148,8 @@ static void add_product(const Instruction& op, const Value* a, const Value* b, F
     uint16_t* halves = static_cast<uint16_t*>(lanes[lane].out);
     for (int i = 0; i < count; ++i) {
       const Value product = d[op.sum_places[lane * count + i]];
-      if (op.sum_type == Type::F16) halves[i] = pg_emu_float_to_half(half_value(halves[i]) + product);
+      if (op.sum_type == Type::F16)
+        halves[i] = pg_emu_float_to_half(half_value(halves[i]) + product);
       else sums[i] += product;
     }
   }

@@ -211,13 +211,17 @@ char* pg_emu_shared() { return self().block->shared(); }
 
 void pg_emu_wave_barrier() { wave_collective([](Fiber*) {}); }
 void pg_emu_block_barrier() { collective(self().block->barrier, machine->launch.threads, [] {}); }
-void pg_emu_cluster_barrier() { collective(machine->cluster_barrier, machine->fibers.size(), [] {}); }
+void pg_emu_cluster_barrier() {
+  collective(machine->cluster_barrier, machine->fibers.size(), [] {});
+}
 
 unsigned pg_emu_shuffle(unsigned value, int from_lane) {
   self().out = &value;
   wave_collective([&](Fiber* lanes) {
     const unsigned chosen = *static_cast<unsigned*>(lanes[from_lane].out);
-    for (int i = 0; i < machine->launch.wave_size; ++i) *static_cast<unsigned*>(lanes[i].out) = chosen;
+    for (int i = 0; i < machine->launch.wave_size; ++i) {
+      *static_cast<unsigned*>(lanes[i].out) = chosen;
+    }
   });
   return value;
 }

@@ -12,7 +12,8 @@ static void check_global(const void* address, int64_t bytes, int alignment, bool
 }
 
 static void check_shared(int offset, int bytes, int alignment) {
-  if (offset & (alignment - 1)) fail("misaligned access of %d bytes at shared offset %d", bytes, offset);
+  if (offset & (alignment - 1))
+    fail("misaligned access of %d bytes at shared offset %d", bytes, offset);
   if (offset < 0 || offset + bytes > machine->launch.shared_bytes) {
     fail("access at shared offset %d, outside the block's %d bytes", offset,
          int(machine->launch.shared_bytes));
@@ -46,7 +47,8 @@ static int conflicts_in_group(const Fiber* lanes, int count, size_t index) {
   return passes - 1;
 }
 
-// Each lane's nth access is taken to be the same instruction, as it is while a wave does not diverge.
+// Each lane's nth access is taken to be the same instruction, as it is while a wave does not
+// diverge.
 static void count_conflicts(Fiber* lanes) {
   Launch& launch = machine->launch;
   for (size_t index = 0; index < lanes->accesses.size(); ++index) {
@@ -83,7 +85,8 @@ void pg_emu_wait_for_copies(int pending) {
 }
 
 // For each of `count` 8x8 matrices of 16-bit elements, lane 8 * i + r names row r of matrix i, and
-// lane l holds row l / 4 at columns 2 * (l % 4) and the next. `move` gets both ends of each element.
+// lane l holds row l / 4 at columns 2 * (l % 4) and the next. `move` gets both ends of each
+// element.
 template <class Move>
 static void move_matrices(void* registers, int count, bool transpose, int offset, Move move) {
   pg_emu_watch_shared(offset, int(self().lane) < 8 * count ? 16 : 0);
@@ -103,7 +106,8 @@ static void move_matrices(void* registers, int count, bool transpose, int offset
 }
 
 void pg_emu_load_matrices(unsigned* to, int count, bool transpose, int offset) {
-  move_matrices(to, count, transpose, offset, [](uint16_t& held, uint16_t& stored) { held = stored; });
+  move_matrices(to, count, transpose, offset,
+                [](uint16_t& held, uint16_t& stored) { held = stored; });
 }
 
 void pg_emu_store_matrices(const unsigned* from, int count, int offset) {

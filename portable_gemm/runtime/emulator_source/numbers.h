@@ -35,7 +35,8 @@ unsigned short pg_emu_float_to_bfloat(float value) { return round_to_16_bits(val
 
 unsigned pg_emu_multiply_add_halves(unsigned a, unsigned b, unsigned c) {
   const auto one = [&](int shift) -> unsigned {
-    const double exact = double(half_value(a >> shift)) * half_value(b >> shift) + half_value(c >> shift);
+    const double exact =
+        double(half_value(a >> shift)) * half_value(b >> shift) + half_value(c >> shift);
     return round_to_16_bits(exact, 10) << shift;
   };
   return one(0) | one(16);
@@ -44,5 +45,6 @@ unsigned pg_emu_multiply_add_halves(unsigned a, unsigned b, unsigned c) {
 static float round_to_tf32(float value) {
   if (std::isnan(value)) return NAN;
   const uint32_t bits = same_bits<uint32_t>(value), below = bits & ~0x1fffu, rest = bits - below;
-  return same_bits<float>(rest > 0x1000 || (rest == 0x1000 && bits & 0x2000) ? below + 0x2000 : below);
+  return same_bits<float>(rest > 0x1000 || (rest == 0x1000 && bits & 0x2000) ? below + 0x2000
+                                                                             : below);
 }

@@ -1,5 +1,5 @@
-// A stand-in for hipRTC that hands its work to the stand-in compiler at COMPILER. Like the real one,
-// it kills its process when it does not know the architecture.
+// A stand-in for hipRTC that hands its work to the stand-in compiler at COMPILER. Like the real
+// one, it kills its process when it does not know the architecture.
 
 #include <unistd.h>
 
@@ -36,6 +36,8 @@ int hiprtcCompileProgram(Program* program, int count, const char** options) {
 
 int hiprtcGetProgramLogSize(Program*, size_t* size) { return *size = 0; }
 int hiprtcGetCodeSize(Program* program, size_t* size) { return *size = program->code.size(), 0; }
-int hiprtcGetCode(Program* program, char* code) { return program->code.copy(code, std::string::npos), 0; }
+int hiprtcGetCode(Program* program, char* code) {
+  return program->code.copy(code, std::string::npos), 0;
+}
 
 }  // extern "C"

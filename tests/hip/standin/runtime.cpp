@@ -1,5 +1,6 @@
-// A stand-in for the HIP runtime, with two devices, that runs kernels on the emulator. It comes after
-// the emulator's source. It refuses what a real one would refuse, or would silently get wrong.
+// A stand-in for the HIP runtime, with two devices, that runs kernels on the emulator. It comes
+// after the emulator's source. It refuses what a real one would refuse, or would silently get
+// wrong.
 //
 // ARCHITECTURE names the card. With IS_DTK it has DTK's attribute numbers, and lacks the new call
 // for device properties.
@@ -119,8 +120,12 @@ int hipMemsetAsync(void* device, int value, size_t size, Stream* stream) {
 
 int hipStreamIsCapturing(Stream*, int* state) { return *state = 0, OK; }
 int hipStreamCreate(Stream** stream) { return *stream = new Stream{current_device}, OK; }
-int hipStreamSynchronize(Stream* stream) { return ++standin_waits, is_usable(stream) ? OK : BAD_HANDLE; }
-int hipStreamWaitEvent(Stream* stream, Event*, unsigned) { return is_usable(stream) ? OK : BAD_HANDLE; }
+int hipStreamSynchronize(Stream* stream) {
+  return ++standin_waits, is_usable(stream) ? OK : BAD_HANDLE;
+}
+int hipStreamWaitEvent(Stream* stream, Event*, unsigned) {
+  return is_usable(stream) ? OK : BAD_HANDLE;
+}
 int hipEventCreate(Event** event) { return *event = new Event, OK; }
 int hipEventSynchronize(Event*) { return ++standin_waits, OK; }
 int hipEventDestroy(Event* event) { return delete event, OK; }
@@ -131,7 +136,8 @@ int hipEventRecord(Event* event, Stream* stream) {
 }
 
 int hipEventElapsedTime(float* milliseconds, Event* start, Event* end) {
-  return *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count(), OK;
+  return *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count(),
+         OK;
 }
 
 // An image is what the stand-in compiler makes: a library for the host.
@@ -172,11 +178,13 @@ int hipModuleLaunchKernel(Module* function, unsigned x, unsigned y, unsigned z, 
   {
     const std::lock_guard lock(guard);
     for (const auto& [base, allocation] : allocations) {
-      if (allocation.device == current_device) regions.push_back({base, base + allocation.size, true});
+      if (allocation.device == current_device)
+        regions.push_back({base, base + allocation.size, true});
     }
     ++standin_launches, standin_last_device = current_device, standin_last_stream = stream;
   }
-  const auto kernel = reinterpret_cast<void (*)(const void*)>(dlsym(function->library, "pg_emu_entry"));
+  const auto kernel =
+      reinterpret_cast<void (*)(const void*)>(dlsym(function->library, "pg_emu_entry"));
   Launch launch = {kernel, parameters[0], regions.data(), int64_t(regions.size()), x, 1, threads,
                    WAVE_SIZE, shared_bytes};
   pg_emu_launch(&launch);
