@@ -88,7 +88,9 @@ def thin_kernels(base: Kernel, target: Target, n: int = 0) -> list[Kernel]:
     if base.kind != "plain" or base.alignment or not base.a.startswith(("f16:row", "bf16:row")):
         return []
     widths = [width for width in THIN_WIDTHS if not n or width == ceil_div(n, 32) * 32]
-    kernels = (replace(base, threadblock=(64, width, 16), warp=(16, width, 16)) for width in widths)
+    # Without matrix loads, rows of 16 would be read in half vectors, which conflict on banks.
+    k = 16 if "load_matrix" in target.features else 32
+    kernels = (replace(base, threadblock=(64, width, k), warp=(16, width, k)) for width in widths)
     return [each for kernel in kernels for each in deepest(kernel, 2, target)]
 
 
