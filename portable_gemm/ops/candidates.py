@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from portable_gemm.description.elements import Operand
+from portable_gemm.description.elements import CF32, Operand
 from portable_gemm.description.kernel import Kernel, operands
 from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, deepest, fit
 from portable_gemm.description.target import Target
@@ -141,6 +141,11 @@ def _with_longer_k(kernel: Kernel, target: Target) -> Kernel:
     unrolled = schedule.sums_per_lane * 32 * schedule.total.size
     if k >= 32 or kernel.precision == "f16" or not schedule.a.type.is_float or kernel.stages < 3:
         return kernel
+    if schedule.a.type.size == 8 and not schedule.a.row_major:  # Its addresses would spill.
+        return kernel
+    if schedule.a.type is CF32:  # 32 is too long to unroll, and 8 spills.
+        doubled = replace(kernel, threadblock=(m, n, 16), warp=(warp_m, warp_n, 16))
+        return next(iter(deepest(doubled, kernel.stages, target)), kernel)
     if schedule.instruction.op_class == "simt" and unrolled > MAX_UNROLLED_BYTES:
         return kernel
     longer = deepest(replace(kernel, threadblock=(m, n, 32), warp=(warp_m, warp_n, 32)), 3, target)
