@@ -1,8 +1,8 @@
 // Hopper's pipeline. Blocks stay resident and walk the tiles. In each, one producer thread keeps a
-// ring of stages filled through the copy engine, and one or two consumer warpgroups multiply from
+// ring of stages filled through the copy engine, and up to three consumer warpgroups multiply from
 // it with wgmma. Blocks of a cluster that need the same operand tile each load a part for both.
 //
-// Two consumers either share each tile or, under PING_PONG, take tiles in turn, so that one's
+// The consumers share each tile or, under PING_PONG, two take tiles in turn, so that one's
 // epilogue runs while the other multiplies.
 
 constexpr int CLUSTER_BLOCKS = CLUSTER_M * CLUSTER_N;
@@ -228,12 +228,13 @@ void portable_gemm(const __grid_constant__ SpecialisedArguments args) {
   }
   meet();
 
-  // Three warpgroups start with 168 registers a thread; the consumers need the producer's too.
+  // The warpgroups start with equal shares of 512 registers a thread. Several consumers need most
+  // of the producer's too.
   if (warp < 4) {
-    if constexpr (CONSUMERS == 2) give_up_registers<40>();
+    if constexpr (CONSUMERS > 1) give_up_registers<CONSUMERS == 2 ? 40 : 56>();
     if (warp == 0 && elect_one()) produce(args);
   } else {
-    if constexpr (CONSUMERS == 2) take_registers<232>();
+    if constexpr (CONSUMERS > 1) take_registers<CONSUMERS == 2 ? 232 : 152>();
     consume(args, warp - 4, lane);
   }
   // A block must not end while another may still arrive at its barriers.

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from portable_gemm.description.kernel import Kernel
     from portable_gemm.errors import Error
     from portable_gemm.lowering.source import lower
+    from portable_gemm.ops.convolution import conv2d
     from portable_gemm.ops.gemm import gemm, plan
     from portable_gemm.ops.kinds import gemm_array, gemm_planar
     from portable_gemm.ops.packed import pack, unpack
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Error",
     "Kernel",
+    "conv2d",
     "gemm",
     "gemm_array",
     "gemm_planar",
@@ -32,6 +34,7 @@ _HOMES = {
     "Kernel": "description.kernel",
     "lower": "lowering.source",
     "use": "runtime.selection",
+    "conv2d": "ops.convolution",
     **dict.fromkeys(("gemm", "plan"), "ops.gemm"),
     **dict.fromkeys(("gemm_array", "gemm_planar"), "ops.kinds"),
     **dict.fromkeys(("pack", "unpack"), "ops.packed"),

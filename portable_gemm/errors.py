@@ -1,7 +1,8 @@
 """The package's errors. Only `Error` is public; the others add the matching built-in type."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class Error(Exception):
@@ -30,6 +31,23 @@ class CompileError(BackendError):
 
 class OutOfMemoryError(Error, MemoryError):
     """Memory for an operand, a result or scratch could not be had."""
+
+
+class MissingExtraError(BackendError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def requiring(extra: str) -> Iterator[None]:
+    """For imports of what an extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        if isinstance(error, Error):
+            raise
+        raise MissingExtraError(
+            f"this needs the {extra} extra ({error}); pip install 'portable_gemm[{extra}]'"
+        ) from None
 
 
 def unknown_name(what: str, given: object, accepted: Iterable[str]) -> ArgumentError:

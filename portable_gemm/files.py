@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 from portable_gemm.errors import ArgumentError
@@ -16,6 +17,16 @@ def replace_file(path: Path, content: bytes, mode: int = 0o666) -> None:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_writable(path: Path, apart_from: Iterable[Path | None] = ()) -> None:
+    """Refuses at once an output that could not be written later, or that would replace an input."""
+    if any(each and os.path.realpath(each) == os.path.realpath(path) for each in apart_from):
+        raise ArgumentError(f"cannot write {path}: it is also an input")
+    folder = next(filter(os.path.exists, path.absolute().parents), path)
+    is_device = os.path.exists(path) and not os.path.isfile(path)
+    if os.path.isdir(path) or not (is_device or (folder.is_dir() and os.access(folder, os.W_OK))):
+        raise ArgumentError(f"cannot write {path}: it is a folder, or its folder cannot be written")
 
 
 def write_output(path: Path, content: bytes) -> None:

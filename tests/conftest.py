@@ -7,6 +7,7 @@ from support import Place
 
 import portable_gemm as pg
 from portable_gemm.cli.main import main
+from portable_gemm.runtime.emulator import EmulatorRuntime
 
 GPU = pytest.mark.gpu
 PLACES = [
@@ -47,6 +48,34 @@ def torch():
     import torch
 
     return torch
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(("emulator", "gfx928"), id="gfx928"),
+        pytest.param(("cuda", None), id="card", marks=GPU),
+    ]
+)
+def device(request, torch):
+    """Runs the test on the emulator and on the card, and gives the device for its tensors."""
+    name = "cuda" if request.param[0] == "cuda" else "cpu"
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    with pg.use(*request.param):
+        yield name
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The list of kernels that the emulator has started."""
+    started, launch = [], EmulatorRuntime._launch
+
+    def counted(runtime, function, *others):
+        started.append(function.program)
+        launch(runtime, function, *others)
+
+    monkeypatch.setattr(EmulatorRuntime, "_launch", counted)
+    return started
 
 
 @pytest.fixture(params=PLACES)

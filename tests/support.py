@@ -65,11 +65,14 @@ class Place:
         self.backend = backend
 
     def gemm(self, *arrays, **keywords):
+        return self.call(pg.gemm, *arrays, **keywords)
+
+    def call(self, function, *arrays, **keywords):
         if self.backend == "emulator":
-            return pg.gemm(*arrays, **keywords)
+            return function(*arrays, **keywords)
         mirrors = {}
         arrays = [_mirror(x, mirrors) for x in arrays]
-        result = pg.gemm(*arrays, **{name: _mirror(x, mirrors) for name, x in keywords.items()})
+        result = function(*arrays, **{name: _mirror(x, mirrors) for name, x in keywords.items()})
         for host, device in mirrors.values():
             host[...] = device.get()
         return keywords["out"] if "out" in keywords else result.get(order="A")
@@ -83,7 +86,7 @@ def _mirror(array, mirrors):
     owner = array
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
-    host = owner.reshape(-1, order="A").view(np.uint8)
+    host = owner.ravel(order="K").view(np.uint8)
     _, device = mirrors.setdefault(id(owner), (host, cupy.asarray(host)))
     start = device.data + (array.ctypes.data - owner.ctypes.data if array.size else 0)
     return cupy.ndarray(array.shape, array.dtype, start, array.strides)

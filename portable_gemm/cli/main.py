@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from portable_gemm import __version__
-from portable_gemm.cli import doctor, kernels, profile, suite
+from portable_gemm.cli import doctor, kernels, porting, profile, suite
 from portable_gemm.cli.common import BAD_INPUT
 from portable_gemm.errors import Error
 
@@ -19,6 +19,9 @@ app.command()(kernels.build)
 app.command()(doctor.doctor)
 app.command(context_settings=_PASS_ON_UNKNOWN)(profile.profile)
 app.command()(profile.tune)
+app.command()(porting.port)
+app.command()(porting.compare)
+app.command()(porting.warm)
 
 
 def _print_version(wanted: bool) -> None:

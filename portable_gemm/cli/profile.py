@@ -10,10 +10,13 @@ from rich.console import Console
 from rich.progress import track
 
 from portable_gemm.cli.common import CHECK_FAILED, BackendOption, TargetOption
+from portable_gemm.cli.porting import planned_products
 from portable_gemm.description.values import parse_flag, parse_name
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.dispatch import forget_calls
 from portable_gemm.ops.tuning import problem_key, save_tuning
+from portable_gemm.porting import replay
+from portable_gemm.porting.records import Record, is_record
 from portable_gemm.profiler import reports, table
 from portable_gemm.profiler.measure import gpu_trials, measure
 from portable_gemm.profiler.requests import Request
@@ -54,7 +57,9 @@ Bias = Annotated[bool, _flag("bias", "Add a bias.")]
 Activation = Annotated[str | None, _flag("activation", "relu, relu6, gelu, gelu_tanh or silu.")]
 Precision = Annotated[str | None, _flag("precision", "For f32: ieee, tf32x3, tf32 or f16.")]
 Benchmark = Annotated[bool, _flag("workloads", "The benchmark's problems, or those of FILE.")]
-File = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A workload file.")]
+File = Annotated[
+    Path | None, typer.Argument(metavar="[FILE]", help="A workload file, or a record.")
+]
 Groups = Annotated[list[str] | None, _flag("group", "Only this group of the workloads.")]
 
 
@@ -97,7 +102,7 @@ def profile(
 ) -> None:
     """Verify and time problems beside the vendor's library. The flags are cutlass_profiler's.
 
-    A workload file may follow --workloads.
+    A record from `port` may be named, or a workload file after --workloads.
     """
     file = _workload_file(context.args)
     parse_name("operation", operation, {"gemm": ()})
@@ -167,9 +172,13 @@ def tune(
                 for x in each.workloads
             ]
         ):
+            if workload.name == table.kernel_summary(None):
+                print(f"{workload}: a depthwise convolution has nothing to tune")
+                continue
+            is_recorded = isinstance(workload, replay.RecordedWorkload)
             with use(target=workload.target):
                 own = locate(current_choice())
-                found = search(workload, own)
+                found = search(workload, own, is_recorded and replay.trials().RecordedTrial)
             path = save_tuning(
                 own.runtime.device,
                 problem_key(found.best, size_of(workload), own.target),
@@ -206,6 +215,9 @@ def _groups(
         raise ArgumentError(
             "workloads bring their own problems, so flags for a problem cannot go with them"
         )
+    if file and is_record(file):
+        record = Record.load(file)
+        return [Group("", replay.workloads_of(record, planned_products(record)))]
     known = {each.name: each for each in read_groups(file or BENCHMARK)}
     return [known[parse_name("group", name, dict.fromkeys(known, ()))] for name in names or known]
 
@@ -243,7 +255,9 @@ def _measure_groups(
     for group in groups:
         measurements = []
         for workload in _with_progress(group.workloads, group.name):
-            measurements.append(found := measure(workload, effort))
+            is_recorded = isinstance(workload, replay.RecordedWorkload)
+            found = (replay.measure_recorded if is_recorded else measure)(workload, effort)
+            measurements.append(found)
             print(table.row(found, effort.verify), flush=True)
             rows.append(
                 reports.as_row(

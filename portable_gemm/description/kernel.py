@@ -24,7 +24,7 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError, unknown_name
 MAX_TILE = 1024
 MAX_STAGES = 16
 
-KINDS = ("plain", "array", "planar")
+KINDS = ("plain", "array", "planar", "convolution")
 SPLIT_K_MODES = ("parallel", "parallel_serial", "serial")
 
 
@@ -68,6 +68,7 @@ class Kernel(metaclass=_KernelType):
     split_k_mode: str | None = None
     preferred_instruction: Sequence[int] | None = None
     ping_pong: bool = False
+    scaled: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -174,6 +175,12 @@ def _check_layouts(kernel: Kernel) -> None:
         raise ArgumentError(
             f"packed types and interleaved layouts need kind 'plain', not {kernel.kind!r}"
         )
+    if kernel.kind == "convolution" and (
+        (a.layout, b.layout) != ("row", "column") or kernel.swap_operands
+    ):
+        raise ArgumentError("a convolution needs a row-major a and a column-major b, not swapped")
+    if kernel.scaled and kernel.kind == "planar":
+        raise ArgumentError("a planar kernel cannot be scaled")
     if kernel.kind == "array" and kernel.split_k_mode in ("parallel", "serial"):
         raise ArgumentError("an array is one launch, so its split_k_mode must be 'parallel_serial'")
 
@@ -266,6 +273,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
         parse_name, spellings=dict.fromkeys(KINDS, ()) | {"planar": ("planarcomplex",)}
     ),
     "ping_pong": parse_flag,
+    "scaled": parse_flag,
     "conjugate": parse_conjugate,
     "split_k_mode": functools.partial(parse_name, spellings=dict.fromkeys(SPLIT_K_MODES, ())),
     "preferred_instruction": functools.partial(parse_shape, highest=MAX_TILE),

@@ -303,16 +303,17 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
     # Blocks of a cluster each load whole groups of 8 rows, and integers skip some widths.
     step = max(8 * kernel.cluster[0], 8 if schedule.a.type.is_float else 16)
     step = line if schedule.b.row_major else step
+    # Three consumers have fewer registers each, and three passes keep two sets of sums.
+    most_sums = (128 if schedule.consumers < 3 else 96) >> schedule.three_passes
     needs = {
         f"a threadblock k of {line}": k == line,
         f"a threadblock n that is a multiple of {step}, up to 256": n % step == 0 and n <= 256,
         "a threadblock m of at most 256": m <= 256,
-        "one or two consumers, stacked along m": schedule.warps in ((1, 1, 1), (2, 1, 1)),
+        "one to three consumers, stacked along m": schedule.warps <= (3, 1, 1)
+        and schedule.warps[1:] == (1, 1),
         "the whole tile in one consumer, for ping_pong": not kernel.ping_pong
         or m == kernel.warp[0],
-        "at most 128 sums in each thread, or 64 for tf32x3": schedule.sums_per_lane
-        << schedule.three_passes
-        <= 128,
+        f"at most {most_sums} sums in each thread": schedule.sums_per_lane <= most_sums,
         "a precision other than f16": kernel.precision != "f16",
         "kind 'plain'": kernel.kind == "plain",
         "no interleaved layout": all(operand.interleave == 1 for operand in operands(kernel)),

@@ -41,12 +41,19 @@ def parse_count(what: str, value: Any, lowest: int = 1, highest: int = 2**62) ->
     return number
 
 
+def split_counts(value: object) -> Sequence[Any]:
+    """The items of a sequence, or of text such as `128x128x32`."""
+    if isinstance(value, str):
+        return re.split(r"\s*[xX×,]\s*|\s+", value.strip(" ()[]"))
+    return value if isinstance(value, (list, tuple)) else [value]
+
+
 def parse_counts(
     what: str, value: object, axes: str, lowest: int = 1, highest: int = 2**62
 ) -> tuple[int, ...]:
     """One whole number for each letter of `axes`, from a sequence or text such as `128x128x32`."""
-    parts = re.split(r"\s*[xX×,]\s*|\s+", value.strip(" ()[]")) if isinstance(value, str) else value
-    if not isinstance(parts, (list, tuple)) or len(parts) != len(axes):
+    parts = split_counts(value)
+    if len(parts) != len(axes):
         raise ArgumentError(
             f"{what} must be {len(axes)} whole numbers, ({', '.join(axes)}); got {value!r}"
         )

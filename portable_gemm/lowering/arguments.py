@@ -36,6 +36,35 @@ class Extents(NamedTuple):
     blocks: int = 0
 
 
+class Slide(NamedTuple):
+    """How a convolution's filter moves along one axis of the image."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # Padding.
+    after: int
+
+    @property
+    def padded(self) -> int:
+        return self.before + self.size + self.after
+
+    @property
+    def outputs(self) -> int:
+        return (self.padded - (self.taps - 1) * self.dilation - 1) // self.stride + 1
+
+
+class Patches(NamedTuple):
+    """As device/patches.h describes them."""
+
+    strides: tuple[int, int, int]  # From image to image, down and along.
+    y: Slide
+    x: Slide
+    channels: int
+    span: tuple[int, int]  # Of the images' memory, as for a View.
+
+
 class Scalar(NamedTuple):
     """alpha or beta: a number, or the address of one on the device."""
 
@@ -77,3 +106,17 @@ def _pack_scalar(compute: ElementType, scalar: Scalar) -> bytes:
 def pack_fixed(strides: Sequence[Strides], extents: Extents) -> bytes:
     """The rest, which a plan fixes. `strides` are for a, b, c, bias and d."""
     return b"".join(_STRIDES.pack(*each) for each in strides) + _EXTENTS.pack(*extents)
+
+
+def pack_patches(patches: Patches) -> bytes:
+    """What follows the rest in a convolution's arguments."""
+    strides, y, x, channels, _ = patches
+    slides = (n for each in (y, x) for n in (each.size, each.stride, each.before, each.dilation))
+    divisors = (n for value in (y.outputs, x.outputs, x.taps, channels) for n in _divisor(value))
+    return struct.pack("<3q8i12I", *strides, *slides, *divisors)
+
+
+def _divisor(value: int) -> tuple[int, int, int]:
+    """(value, factor, shift), such that `n * factor >> shift` is `n // value` below 2^31."""
+    shift = 31 + (value - 1).bit_length()
+    return value, -(-(1 << shift) // value), shift

@@ -31,6 +31,8 @@ from portable_gemm.resources import PACKAGE, data_folder
 ENTRY = "portable_gemm"
 MAX_UNROLLED_BYTES = 8192  # Of sums that one lane updates in a tile of k.
 HELPER_THREADS = 256  # In a block of the reduction or of the repacking kernel.
+# The ways to repack: from a row-major source, from a column-major one, and into rows of one vector.
+REPACK_ROWS = {"straight": 8, "turned": 32, "narrow": HELPER_THREADS}
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def lower_gemm(schedule: Schedule) -> Program:
         _common_block(schedule, schedule.threads, schedule.tile),
         _instruction_block(schedule),
     ]
-    shared = [
+    shared = [_device_text("patches")] * (schedule.kernel.kind == "convolution") + [
         _device_text(name)
         for name in ("arguments", "tile_order", "slices", "activations", "epilogue")
     ]
@@ -85,21 +87,29 @@ def lower_reduction(schedule: Schedule) -> Program:
     return Program(source, schedule.target, HELPER_THREADS)
 
 
-def repack_tile(element: ElementType, turns: bool) -> tuple[int, int]:
-    """The rows and columns that one block copies. It `turns` a column-major source."""
-    rows = 32 if turns else 8
+@functools.lru_cache(maxsize=256)
+def lower_depthwise(schedule: Schedule, run: int) -> Program:
+    """With this schedule's types and epilogue. Each thread computes `run` channels."""
+    parts = [_common_block(schedule, HELPER_THREADS, (1, run, 1))]
+    parts += [_types(Element=schedule.a.type), _constants(RUN=run)]
+    parts += map(_device_text, ("patches", "arguments", "activations", "epilogue", "depthwise"))
+    source = _assemble(schedule.target, "a depthwise convolution", parts)
+    return Program(source, schedule.target, HELPER_THREADS)
+
+
+def repack_tile(element: ElementType, way: str) -> tuple[int, int]:
+    """The rows and columns that one block copies."""
+    rows = REPACK_ROWS[way]
     return rows, HELPER_THREADS // rows * VECTOR_BYTES // element.size
 
 
 @functools.lru_cache(maxsize=256)
-def lower_repack(
-    target: Target, element: ElementType, turns: bool, splits: bool = False
-) -> Program:
+def lower_repack(target: Target, element: ElementType, way: str, splits: bool = False) -> Program:
     settings = [
         _types(Element=element, Compute=F32),
         _constants(THREADS=HELPER_THREADS),
-        _constants(TURNS=turns, SPLITS=splits),
-        _shape_constants("TILE", repack_tile(element, turns)),
+        _constants(TURNS=way == "turned", SPLITS=splits),
+        _shape_constants("TILE", repack_tile(element, way)),
     ]
     parts = ["\n".join(settings), *map(_device_text, ("arguments", "repack"))]
     return Program(
@@ -194,6 +204,7 @@ def _common_block(schedule: Schedule, threads: int, tile: tuple[int, ...]) -> st
             _types(Compute=schedule.compute, Result=schedule.result.type),
             _types(Addend=schedule.addend_type, Bias=schedule.bias_type),
             _constants(PLANAR=schedule.planar, RESULT_ROW_MAJOR=schedule.result.row_major),
+            _constants(SCALED=schedule.kernel.scaled),
             _constants(RESULT_INTERLEAVE=schedule.result.interleave),
             f"#define PG_ACTIVATION {schedule.kernel.activation or 'no_activation'}",
             _constants(THREADS=threads, WAVE=schedule.target.wave_size),
@@ -272,7 +283,7 @@ def _prefetches(schedule: Schedule, steps: int) -> bool:
     widths = (elements * schedule.a.type.size for elements in schedule.alignment[:2])
     return (
         schedule.instruction.op_class != "simt"
-        and schedule.kernel.kind == "plain"
+        and schedule.kernel.kind in ("plain", "convolution")
         and schedule.a.type.size == 2
         and min(widths) == VECTOR_BYTES
         and schedule.warp[2] > steps * schedule.instruction.shape[2]

@@ -47,10 +47,18 @@ class View(NamedTuple):
         return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.type.size
 
 
-def dense_view(element: ElementType, shape: tuple[int, ...], column_major: bool = False) -> View:
-    strides = [element.size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    if column_major and len(shape) > 1:
-        strides[-2:] = element.size, element.size * shape[-2]
+def dense_view(
+    element: ElementType,
+    shape: tuple[int, ...],
+    column_major: bool = False,
+    channels_last: bool = False,
+) -> View:
+    order = list(range(len(shape)))  # From the slowest axis to the fastest.
+    if channels_last or (column_major and len(shape) > 1):
+        order.append(order.pop(-3 if channels_last else -2))
+    strides, stride = [0] * len(shape), element.size
+    for axis in reversed(order):
+        strides[axis], stride = stride, stride * shape[axis]
     return View(element, shape, tuple(strides))
 
 
@@ -134,15 +142,16 @@ def _out_of_memory(view: View) -> OutOfMemoryError:
 
 def _dense_maker(empty: Callable[..., Any], view: View) -> Callable[[], Any]:
     """For NumPy and CuPy, which make only arrays whose last axis is the contiguous one."""
-    swapped = view != dense_view(view.type, view.shape)
-    shape = (*view.shape[:-2], view.shape[-1], view.shape[-2]) if swapped else view.shape
+    order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
+    shape = tuple(view.shape[axis] for axis in order)
+    axes = order != sorted(order) and [order.index(axis) for axis in range(len(order))]
 
     def make() -> Any:
         try:
             array = empty(shape, view.type.dtype)
         except (MemoryError, OverflowError, ValueError):
             raise _out_of_memory(view) from None
-        return array.swapaxes(-1, -2) if swapped else array
+        return array.transpose(axes) if axes else array
 
     return make
 

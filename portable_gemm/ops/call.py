@@ -40,12 +40,12 @@ class Call:
         self.result = result_view(a, b, out, options)
         self._carrier = place.carrier((a, b, c, bias, self.result), [OUT])
         on_device: Any = self._carrier.views
-        problem = make_problem(*on_device)
+        self.problem = problem = make_problem(*on_device)
         self._guard = OverlapGuard(NAMES, views, OUT, may_be=C) if out else None
         if options.kernel and options.kernel.kind != "plain":
-            raise ArgumentError(
-                f"the kernel's kind is {options.kernel.kind}; use gemm_{options.kernel.kind}"
-            )
+            kind = options.kernel.kind
+            function = "conv2d, which chooses its own" if kind == "convolution" else f"gemm_{kind}"
+            raise ArgumentError(f"the kernel's kind is {kind}; use {function}")
         tuned = load_tuning(place.location.runtime.device)
         self.kernel = kernel_for([problem], options, place.location.target, tuned)
         self.compute = compute_type(self.kernel)

@@ -27,6 +27,7 @@ class SpecialisedTile(NamedTuple):
 SPECIALISED_TILES = (
     SpecialisedTile(128, 256, 64, cluster=(2, 1)),
     SpecialisedTile(128, 256, 64),
+    SpecialisedTile(192, 192, 64),
     SpecialisedTile(128, 192, 64, cluster=(2, 1)),
     SpecialisedTile(128, 192, 64),
     SpecialisedTile(128, 128, 128, cluster=(2, 1), ping_pong=True),

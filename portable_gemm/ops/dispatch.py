@@ -17,7 +17,7 @@ from portable_gemm.runtime.selection import Choice, locate
 MAX_CALLS = 2048
 
 _ABSENT, _NUMBER = (0, None), (0, (None, "number"))
-_calls: dict[tuple[Any, ...], Call] = {}
+_calls: dict[tuple[Any, ...], Any] = {}  # Convolutions are kept here too.
 
 
 class Keywords(NamedTuple):
@@ -68,13 +68,19 @@ def dispatch(choice: Choice, values: tuple[Any, ...], keywords: tuple[Any, ...])
     return call(pointers, values[4], values[5], values[6])
 
 
-def known_call(
-    choice: Choice, signatures: tuple[Any, ...], keywords: tuple[Any, ...]
-) -> Call | None:
+def known_call(choice: Choice, signatures: tuple[Any, ...], keywords: tuple[Any, ...]) -> Any:
     try:
         return _calls.get(_key(choice, signatures, keywords))
     except TypeError:  # An argument is of the wrong kind, and planning the call will say which.
         return None
+
+
+def remember_call(
+    choice: Choice, signatures: tuple[Any, ...], keywords: tuple[Any, ...], call: Any
+) -> None:
+    if len(_calls) >= MAX_CALLS:
+        _calls.clear()
+    _calls[_key(choice, signatures, keywords)] = call
 
 
 def forget_calls() -> None:
@@ -113,13 +119,10 @@ def made_plain(values: Sequence[Any], keywords: Keywords) -> tuple[Any, ...]:
 
 def find_call(choice: Choice, plain: Sequence[Any], keywords: Keywords) -> Call:
     signatures = inspect(plain)[1]
-    key = _key(choice, signatures, keywords)
-    call = _calls.get(key)
+    call: Call | None = known_call(choice, signatures, keywords)
     if call is None:
         call = Call(choice, plain, parse_options(*keywords))
-        if len(_calls) >= MAX_CALLS:
-            _calls.clear()
         # A call that needs gradients must never be found by the quick path, which records none.
         if not needs_gradient(plain):
-            _calls[key] = call
+            remember_call(choice, signatures, keywords, call)
     return call

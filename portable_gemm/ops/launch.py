@@ -15,6 +15,7 @@ from portable_gemm.lowering.arguments import (
     Strides,
     pack_call,
     pack_fixed,
+    pack_patches,
 )
 from portable_gemm.lowering.source import Program
 from portable_gemm.ops.problem import SCRATCH, Matrix, Problem
@@ -106,7 +107,8 @@ class Launch:
     @functools.cached_property
     def _fixed(self) -> bytes:
         strides = [_strides(matrix) if matrix else Strides() for matrix in self.problem.matrices]
-        return pack_fixed(strides, self.extents)
+        patches = self.problem.a.patches
+        return pack_fixed(strides, self.extents) + (pack_patches(patches) if patches else b"")
 
     @functools.cached_property
     def _layouts(self) -> list[TensorLayout | None]:

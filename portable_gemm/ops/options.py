@@ -77,6 +77,8 @@ def epilogue_type(
 
 def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
     """Arrays must have a given kernel's types, and must not plainly have the other layout."""
+    if kernel.scaled and not (problem.bias and problem.bias.imaginary):
+        raise ArgumentError("a scaled kernel needs factors, which only the compile backend has")
     matrices = {"a": problem.a, "b": problem.b, "out": problem.d}
     for (name, matrix), wanted in zip(matrices.items(), operands(kernel), strict=True):
         if matrix.type is not wanted.type.stored:
@@ -97,13 +99,14 @@ def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
 
 
 def with_epilogue_types(kernel: Kernel, problem: Problem) -> Kernel:
-    """The kernel, told the types of c and bias where they may not be the epilogue's own."""
+    """The kernel, told of any factors, and of the types of c and bias where need be."""
     types = {
         field: matrix.type.name
         for field, matrix in (("addend_type", problem.c), ("bias_type", problem.bias))
         if matrix and (matrix.type is not problem.d.type or matrix.type in (S64, U64))
     }
-    return replace(kernel, **types)  # type: ignore[arg-type]
+    scaled = bool(problem.bias and problem.bias.imaginary) and kernel.kind != "planar"
+    return replace(kernel, scaled=scaled, **types)  # type: ignore[arg-type]
 
 
 def scalar_argument(name: str, address: int, value: Any, compute: ElementType) -> Scalar:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from portable_gemm.description.elements import (
+    BF16,
     CF32,
     F16,
     F32,
@@ -62,10 +63,17 @@ def tuned_warp_kernels(target: Target) -> Iterator[Kernel]:
 
 
 def pickable_kernels(target: Target) -> Iterator[Kernel]:
-    """Every tile, operand type, operand layout and access width, with the default epilogue."""
+    """Every tile, operand type, operand layout and access width, with the default epilogue.
+
+    Convolutions are here too, in the types that models use.
+    """
     yield from pickable_specialised_kernels(target)
     for base in base_kernels(F32, precision="tf32x3"):
         yield from warp_kernels(base, target)
+    for element in (F16, BF16, F32):
+        base = next(base_kernels(element, "convolution"))
+        for result in (base.c, f"{element}:column"):
+            yield from warp_kernels(replace(base, c=result, bias_type="f32", scaled=True), target)
     for element in OPERAND_TYPES:
         widths = {max(1, NARROW_BYTES // element.size), 1} - {VECTOR_BYTES // element.size}
         for base in base_kernels(element):

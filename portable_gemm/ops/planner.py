@@ -20,7 +20,7 @@ from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.arguments import ARGUMENT_BYTES, Extents, Scalar
 from portable_gemm.lowering.source import (
     HELPER_THREADS,
-    Program,
+    lower_depthwise,
     lower_gemm,
     lower_reduction,
     lower_repack,
@@ -48,17 +48,9 @@ class Steps(NamedTuple):
 
 
 def plan_product(problem: Problem, kernel: Kernel, slices: int | None, location: Location) -> Steps:
-    fit(kernel, location.target)  # A kernel that cannot run is refused even with nothing to do.
-    problem = problem.simplified()
-    if kernel.swap_operands:
-        problem, kernel = problem.transposed(), transposed(kernel)
-    if slices is None and kernel.split_k_mode == "parallel" and not problem.is_empty:
-        slices = filling_slices(problem.size, kernel, location.target)
-    planner = _Planner(location)
-    for piece in [] if problem.is_empty else problem.pieces():
-        planner.scratch_used = 0  # The pieces run one after the other.
-        planner.add_gemm(piece, kernel, slices or 1)
-    return Steps(planner.steps, planner.scratch_bytes)
+    planner = Planner(location)
+    planner.add_product(problem, kernel, slices)
+    return planner.finished()
 
 
 def plan_array(
@@ -74,10 +66,10 @@ def plan_array(
         problems, kernel = [problem.transposed() for problem in problems], transposed(kernel)
         listed = listed and (listed[1], listed[0], *listed[2:])
     pieces = [piece for problem in problems for piece in problem.simplified().pieces()]
-    planner = _Planner(location)
+    planner = Planner(location)
     if not all(piece.is_empty for piece in pieces):
         planner.add_array(pieces, kernel, slices or 1, listed)
-    return Steps(planner.steps, planner.scratch_bytes)
+    return planner.finished()
 
 
 def with_alignment(kernel: Kernel, problems: Sequence[Problem]) -> Kernel:
@@ -99,15 +91,59 @@ def with_alignment(kernel: Kernel, problems: Sequence[Problem]) -> Kernel:
     return kernel if alignment == widest else replace(kernel, alignment=alignment)
 
 
-class _Planner:
+class Planner:
     def __init__(self, location: Location) -> None:
         self.target = location.target
-        self.processors = location.runtime.device.processors
+        self.device = location.runtime.device
         self.steps: list[Step] = []
         self.scratch_used = 0
         self.scratch_bytes = 0
 
-    def add_gemm(self, problem: Problem, kernel: Kernel, slices: int) -> None:
+    def finished(self) -> Steps:
+        return Steps(self.steps, self.scratch_bytes)
+
+    def add_product(self, problem: Problem, kernel: Kernel, slices: int | None) -> None:
+        fit(kernel, self.target)  # A kernel that cannot run is refused even with nothing to do.
+        problem = problem.simplified()
+        if kernel.swap_operands:
+            problem, kernel = problem.transposed(), transposed(kernel)
+        if slices is None and kernel.split_k_mode == "parallel" and not problem.is_empty:
+            slices = filling_slices(problem.size, kernel, self.target)
+        in_use = self.scratch_used
+        for piece in [] if problem.is_empty else problem.pieces():
+            self.scratch_used = in_use  # The pieces run one after the other.
+            self._add_piece(piece, kernel, slices or 1)
+
+    def add_copy(
+        self, source: Matrix, copy: Matrix, batch: tuple[int, ...], splits: bool = False
+    ) -> None:
+        """The copy's rows must be whole, aligned vectors. What the source lacks becomes zero."""
+        way = "straight" if source.operand(row_major_if_either=True).row_major else "turned"
+        way = "narrow" if copy.columns * copy.type.size == VECTOR_BYTES else way
+        program = lower_repack(self.target, source.type, way, splits)
+        unused = source._replace(batch_strides=(0,) * len(batch))
+        copying = Problem(batch, source, unused, None, None, copy).simplified()
+        for piece in [] if copying.is_empty else copying.pieces():
+            extents = _extents(piece, repack_tile(source.type, way))
+            self._add_in_grids(Launch(program, piece, extents, F32, Scalar()), 0, extents.end_work)
+
+    def add_depthwise(self, problem: Problem, kernel: Kernel) -> None:
+        """Only the kernel's types and epilogue count."""
+        a, d, patches = problem.a, problem.d, problem.a.patches
+        assert patches
+        run = VECTOR_BYTES // d.type.size
+        starts = math.gcd(a.row_start_alignment, *patches.strides)
+        is_whole = a.column_stride == a.type.size and starts % (run * a.type.size) == 0
+        if not (is_whole and patches.channels == 1 and d.run_length == run):
+            run = 1
+        schedule = fit(replace(kernel, threadblock=(32, 32, 32), warp=(32, 32, 32)), self.target)
+        launch = Launch(
+            lower_depthwise(schedule, run), problem, _extents(problem, (1, 1)), schedule.compute
+        )
+        threads = problem.batches * problem.m * problem.n // run
+        self._add_in_grids(launch, 0, ceil_div(threads, HELPER_THREADS))
+
+    def _add_piece(self, problem: Problem, kernel: Kernel, slices: int) -> None:
         if problem.k == 0:
             self._add_reduction(problem, kernel, slices=0)
             return
@@ -117,14 +153,14 @@ class _Planner:
         launch = self._product(problem, schedule, slices)
         slices, work = launch.extents.slices, launch.extents.end_work
         if slices == 1:
-            self._add_product(launch, schedule, 0, work)
+            self._add_tiles(launch, schedule, 0, work)
         elif kernel.split_k_mode == "serial":
             launch = replace(launch, partials=self._partials(launch, schedule, copies=1))
             for first in range(0, work, work // slices):
-                self._add_product(launch, schedule, first, first + work // slices)
+                self._add_tiles(launch, schedule, first, first + work // slices)
         elif kernel.split_k_mode == "parallel_serial":
             (launch,) = self._with_counters([launch], schedule)
-            self._add_product(launch, schedule, 0, work)
+            self._add_tiles(launch, schedule, 0, work)
         else:
             self._add_in_two_halves(problem, kernel, slices)
 
@@ -139,7 +175,7 @@ class _Planner:
         ):
             entries.append(replace(entry, extents=entry.extents._replace(first_work=work)))
             work += entry.extents.end_work
-        table = self._area(len(entries) * ARGUMENT_BYTES)
+        table = self.area(len(entries) * ARGUMENT_BYTES)
         whole = Extents(outer_batches=len(entries))
         self._add_in_grids(ArrayLaunch(tuple(entries), table, whole, listed), 0, work)
 
@@ -154,13 +190,13 @@ class _Planner:
         )
 
     def _partials(self, launch: Launch, schedule: Schedule, copies: int) -> Area:
-        return self._area(copies * _tiles(launch, schedule) * schedule.partial_bytes)
+        return self.area(copies * _tiles(launch, schedule) * schedule.partial_bytes)
 
     def _with_counters(self, launches: list[Launch], schedule: Schedule) -> list[Launch]:
         """Gives the split ones room for each slice's sums, and counters that start at zero."""
         split = [i for i, launch in enumerate(launches) if launch.extents.slices > 1]
         sizes = [_tiles(launches[i], schedule) * schedule.teams * COUNTER_BYTES for i in split]
-        offset, total = counters = self._area(sum(sizes))
+        offset, total = counters = self.area(sum(sizes))
         if total:
             self.steps.append(Clear(counters))
         for i, size in zip(split, sizes, strict=True):
@@ -187,6 +223,7 @@ class _Planner:
             activation=None,
             addend_type=None,
             bias_type=None,
+            scaled=False,
             alignment=(a, b, VECTOR_BYTES),
         )
         first_half = replace(problem, c=None, bias=None, d=partial)
@@ -194,15 +231,15 @@ class _Planner:
         (bare,) = deepest(bare, bare.stages, self.target) or [bare]
         schedule = fit(with_alignment(bare, [first_half]), self.target)
         launch = replace(self._product(first_half, schedule, slices), alpha=Scalar(value=1))
-        self._add_product(launch, schedule, 0, launch.extents.end_work)
+        self._add_tiles(launch, schedule, 0, launch.extents.end_work)
         self._add_reduction(replace(problem, a=partial), kernel, slices)
 
-    def _add_product(self, launch: Launch, schedule: Schedule, first: int, end: int) -> None:
+    def _add_tiles(self, launch: Launch, schedule: Schedule, first: int, end: int) -> None:
         if not schedule.specialised:
             self._add_in_grids(launch, first, end)
             return
         cluster = math.prod(schedule.kernel.cluster)
-        blocks = min(end - first, max(1, self.processors // cluster)) * cluster
+        blocks = min(end - first, max(1, self.device.processors // cluster)) * cluster
         self.steps.append(
             replace(
                 launch,
@@ -251,13 +288,9 @@ class _Planner:
             _round_up(2 * source.columns, LINE_BYTES // F32.size) if splits else source.columns
         )
         copy = self._scratch(source.type, source.rows, columns, stored)
-        turns = not source.operand(row_major_if_either=True).row_major
-        program: Program = lower_repack(self.target, source.type, turns, splits)
         # Whole vectors are written, and the rows' padding has room for the last one.
         padded = copy._replace(columns=_round_up(columns, VECTOR_BYTES // source.type.size))
-        copying = Problem(stored, source, source, None, None, padded)
-        extents = _extents(copying, repack_tile(source.type, turns))
-        self._add_in_grids(Launch(program, copying, extents, F32, Scalar()), 0, extents.end_work)
+        self.add_copy(source, padded, stored, splits)
         return copy
 
     def _scratch(
@@ -268,10 +301,10 @@ class _Planner:
         pitch = _round_up(row_bytes, LINE_BYTES if row_bytes > 4 * LINE_BYTES else SECTOR_BYTES)
         outer, inner = batch
         strides = (inner * rows * pitch * (outer > 1), rows * pitch * (inner > 1))
-        offset, _ = self._area(math.prod(batch) * rows * pitch)
+        offset, _ = self.area(math.prod(batch) * rows * pitch)
         return Matrix(element, SCRATCH, rows, columns, pitch, element.size, strides, offset)
 
-    def _area(self, size: int) -> Area:
+    def area(self, size: int) -> Area:
         area = Area(_round_up(self.scratch_used, LINE_BYTES), size)
         self.scratch_used = sum(area)
         self.scratch_bytes = max(self.scratch_bytes, self.scratch_used)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import power_of_two_factor
+from portable_gemm.lowering.arguments import Patches
 from portable_gemm.ops.arrays import View
 from portable_gemm.ops.cost import Size
 
@@ -19,7 +20,7 @@ SCRATCH = -1  # The slot of the scratch memory. The others are the places of a c
 
 
 class Plane(NamedTuple):
-    """Where a planar matrix's imaginary plane is. It has the real plane's strides."""
+    """Where a planar matrix's imaginary plane is, or a bias's factors, with the same strides."""
 
     slot: int
     offset: int = 0  # Beyond the matrix's own.
@@ -43,6 +44,7 @@ class Matrix(NamedTuple):
     misalignment: int = 0  # The slot's address modulo 16.
     groups: tuple[int, int] = (1, 1)  # As for a View.
     imaginary: "Plane | None" = None
+    patches: Patches | None = None  # If its rows are patches of images; then row_stride is unused.
 
     def transposed(self) -> "Matrix":
         return self._replace(
@@ -103,6 +105,8 @@ class Matrix(NamedTuple):
 
     def span(self, batch: tuple[int, ...]) -> tuple[int, int]:
         """The lowest offset from the slot's address that it touches, and one past the highest."""
+        if self.patches:
+            return self.offset + self.patches.span[0], self.offset + self.patches.span[1]
         strides = (*self.batch_strides, self.row_stride, self.column_stride)
         low, high = View(
             self.type, (*batch, self.rows, self.columns), strides, 0, self.groups
@@ -167,6 +171,8 @@ class Problem:
 
     def simplified(self) -> "Problem":
         """The same work with as few batch axes as the strides allow."""
+        if self.a.patches:
+            return self
         problem = self
         for axis in reversed(range(len(self.batch))):
             problem = problem._without_axis(axis) or problem

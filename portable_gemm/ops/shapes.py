@@ -29,11 +29,11 @@ def make_problem(
     shape = result_shape(a, b)
     if d.shape != shape:
         raise ArgumentError(f"out has shape {d.shape}; the result has shape {shape}")
-    if c and not _broadcasts(c.shape, shape):
+    if c and not broadcasts(c.shape, shape):
         raise ArgumentError(
             f"c has shape {c.shape}, which does not broadcast to the result's {shape}"
         )
-    c = c and _broadcast(c, shape)
+    c = c and broadcast(c, shape)
 
     # A vector operand is a matrix of one row or column, and the result lacks that axis.
     a_is_vector, b_is_vector = len(a.shape) == 1, len(b.shape) == 1
@@ -58,12 +58,12 @@ def make_problem(
     )
 
 
-def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
     pairs = zip(reversed(shape), reversed(to), strict=False)
     return len(shape) <= len(to) and all(x in (1, y) for x, y in pairs)
 
 
-def _broadcast(view: View, shape: tuple[int, ...]) -> View:
+def broadcast(view: View, shape: tuple[int, ...]) -> View:
     strides = [stride if n > 1 else 0 for n, stride in zip(view.shape, view.strides, strict=True)]
     return view._replace(shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
 
@@ -77,7 +77,7 @@ def _insert_axis(view: View, axes_after: int) -> View:
 
 
 def _matrix(view: View, slot: int, shape: tuple[int, ...]) -> Matrix:
-    *batch_strides, row_stride, column_stride = _broadcast(view, shape).strides
+    *batch_strides, row_stride, column_stride = broadcast(view, shape).strides
     rows, columns = shape[-2:]
     strides = (row_stride, column_stride, tuple(batch_strides))
     return Matrix(view.type, slot, rows, columns, *strides, 0, view.misalignment, view.groups)

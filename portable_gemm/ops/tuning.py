@@ -47,15 +47,16 @@ def problem_key(kernel: Kernel, size: Size, target: Target) -> str:
         kernel.c,
         kernel.precision,
         kernel.activation,
+        kernel.kind,
     )
-    return " ".join(word for word in words if word and word != "ieee")
+    return " ".join(word for word in words if word and word not in ("ieee", "plain"))
 
 
 def tuned_kernel(
     tuned: Mapping[str, Any], base: Kernel, size: Size, target: Target
 ) -> Kernel | None:
     key = problem_key(base, size, target)
-    if key not in tuned or base.kind != "plain":
+    if key not in tuned:
         return None
     try:
         fit(kernel := replace(base, **{name: tuned[key][name] for name in TUNED_FIELDS}), target)

@@ -8,7 +8,7 @@ import numpy as np
 
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import Schedule, fit
-from portable_gemm.errors import BackendError
+from portable_gemm.errors import requiring
 from portable_gemm.ops.gemm import plan
 from portable_gemm.profiler.workloads import Effort, Workload
 from portable_gemm.runtime.selection import current_choice, locate, use
@@ -19,8 +19,8 @@ from portable_gemm.suite.cases import Case
 @dataclass(frozen=True)
 class Measurement:
     workload: Workload
-    kernel: Kernel
-    schedule: Schedule
+    kernel: Kernel | None  # A depthwise convolution has none.
+    schedule: Schedule | None
     failure: str | None  # Why the result is wrong, if it is.
     seconds: float | None = None  # None on the emulator, whose times say nothing about a GPU.
     baseline_seconds: float | None = None
@@ -67,13 +67,8 @@ def measure(workload: Workload, effort: Effort) -> Measurement:
 
 def gpu_trials() -> Any:
     """The module that needs PyTorch."""
-    try:
+    with requiring("torch"):  # For the baseline, and for graphs.
         return importlib.import_module("portable_gemm.profiler.trial")
-    except ImportError as error:
-        raise BackendError(
-            f"timing on a GPU needs PyTorch, for the baseline and for graphs ({error}); "
-            "pip install 'portable_gemm[torch]'"
-        ) from None
 
 
 def kernel_on_host(workload: Workload) -> Kernel:

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from portable_gemm.errors import ArgumentError, BackendError
+from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.schedule import Schedule
+from portable_gemm.errors import ArgumentError, requiring
 from portable_gemm.files import write_output
 from portable_gemm.profiler.measure import Measurement
 from portable_gemm.profiler.table import kernel_summary
@@ -17,16 +19,13 @@ Row = Mapping[str, Any]
 
 
 def as_row(number: int, group: str, measurement: Measurement, verified: bool, device: str) -> Row:
-    workload, kernel, schedule = measurement.workload, measurement.kernel, measurement.schedule
-    (m, n, k), seconds, instruction = workload.size, measurement.seconds, schedule.instruction
+    workload, kernel, seconds = measurement.workload, measurement.kernel, measurement.seconds
+    m, n, k = workload.size
+    mode = kernel and kernel.split_k_mode
     moved = (m + n) * k * workload.a.type.size + m * n * workload.result.type.size * (
         1 + bool(workload.beta)
     )
     moved *= workload.batch
-
-    def per_axis(prefix: str, values: Sequence[int]) -> dict[str, int]:
-        return {prefix + axis: value for axis, value in zip("mnk", values, strict=True)}
-
     return {
         "Problem": number,
         "Provider": "portable_gemm",
@@ -39,19 +38,13 @@ def as_row(number: int, group: str, measurement: Measurement, verified: bool, de
         else "not_verified",
         "Status": "success",
         "gemm_kind": "universal",
-        **per_axis("", workload.size),
+        **_per_axis("", workload.size),
         **{"A": workload.a, "B": workload.b, "C": workload.result, "D": workload.result},
         **{"alpha": workload.alpha, "beta": workload.beta},
-        "split_k_mode": kernel.split_k_mode or "parallel",
-        "split_k_slices": workload.split_k or ("" if kernel.split_k_mode == "parallel" else 1),
+        "split_k_mode": mode or "parallel",
+        "split_k_slices": workload.split_k or ("" if mode == "parallel" else 1),
         "batch_count": workload.batch,
-        "op_class": instruction.op_class,
-        "accum": instruction.accumulator,
-        **per_axis("cta_", kernel.threadblock),
-        **per_axis("cluster_", (*kernel.cluster, 1)),
-        "stages": kernel.stages,
-        **per_axis("warps_", schedule.warps),
-        **per_axis("inst_", instruction.nominal_shape or instruction.shape),
+        **_kernel_columns(kernel, measurement.schedule),
         "Bytes": moved,
         "Flops": workload.operations,
         "Flops/Byte": workload.operations // moved,
@@ -68,9 +61,29 @@ def as_row(number: int, group: str, measurement: Measurement, verified: bool, de
     }
 
 
+def _per_axis(prefix: str, values: Sequence[int]) -> dict[str, int]:
+    return {prefix + axis: value for axis, value in zip("mnk", values, strict=True)}
+
+
+def _kernel_columns(kernel: Kernel | None, schedule: Schedule | None) -> Row:
+    if not (kernel and schedule):
+        return {}
+    instruction = schedule.instruction
+    return {
+        "op_class": instruction.op_class,
+        "accum": instruction.accumulator,
+        **_per_axis("cta_", kernel.threadblock),
+        **_per_axis("cluster_", (*kernel.cluster, 1)),
+        "stages": kernel.stages,
+        **_per_axis("warps_", schedule.warps),
+        **_per_axis("inst_", instruction.nominal_shape or instruction.shape),
+    }
+
+
 def write_csv(path: Path, rows: Sequence[Row]) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    fullest = max(rows, key=len)  # A depthwise convolution has no kernel's columns.
+    writer = csv.DictWriter(text, list(fullest), lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: _as_text(value) for key, value in row.items()} for row in rows)
     write_output(path, text.getvalue().encode())
@@ -85,10 +98,8 @@ def new_figure(path: Path) -> Any:
     """Made before the measuring, so that a long run cannot end in a refusal."""
     if path.suffix.lower() not in PLOT_SUFFIXES:
         raise ArgumentError(f"a plot's name must end in {', '.join(PLOT_SUFFIXES)}; got {path}")
-    try:
+    with requiring("plot"):
         from matplotlib.figure import Figure
-    except ImportError:
-        raise BackendError("--plot needs Matplotlib; pip install 'portable_gemm[plot]'") from None
     return Figure(layout="constrained")
 
 

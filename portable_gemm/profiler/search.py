@@ -3,6 +3,7 @@
 import functools
 import itertools
 from dataclasses import dataclass, replace
+from typing import Any
 
 from portable_gemm.description.kernel import Kernel, operands
 from portable_gemm.description.schedule import VECTOR_BYTES, deepest, fit
@@ -46,7 +47,7 @@ class Tuned:
 
 def search_space(like: Kernel, target: Target) -> list[Kernel]:
     """Kernels with the types, layouts and epilogue of `like`."""
-    options = Options(activation=like.activation, precision=like.precision)
+    options = Options(activation=like.activation, precision=like.precision, kind=like.kind)
     base = candidates.base_kernel(operands(like), options)
     kernels = list(
         candidates.specialised_kernels(base, target, candidates.SPECIALISED_TILES + FURTHER_TILES)
@@ -95,9 +96,9 @@ def _shortlist(default: Kernel, size: Size, target: Target) -> list[Kernel]:
     )
 
 
-def search(workload: Workload, location: Location) -> Tuned:
+def search(workload: Workload, location: Location, kind_of_trial: Any = None) -> Tuned:
     trials = gpu_trials()
-    trial = trials.Trial(workload, location.runtime)
+    trial = (kind_of_trial or trials.Trial)(workload, location.runtime)
     default = trial.kernel()
     kernels = _shortlist(default, size_of(workload), location.target)
     with started(lambda kernel: trial.kernel(kernel=kernel), kernels) as compiled:

@@ -14,7 +14,9 @@ HEADER = _ROW.format(
 )
 
 
-def kernel_summary(kernel: Kernel) -> str:
+def kernel_summary(kernel: Kernel | None) -> str:
+    if kernel is None:
+        return "depthwise"
     notes = (
         f"{format_shape(kernel.threadblock)}/{format_shape(kernel.warp[:2])}",
         f"{kernel.stages} stages",

@@ -97,7 +97,7 @@ class Trial:
 
     def race(self, effort: Effort) -> list[float]:
         """Seconds for a call of ours and, if PyTorch has one for these types, of the baseline."""
-        with _tf32_allowed(multiplied_type(self.workload.a.type, self.workload.precision) is TF32):
+        with tf32_allowed(multiplied_type(self.workload.a.type, self.workload.precision) is TF32):
             contenders = [self.ours, self.baseline] if self._has_baseline() else [self.ours]
             return median_seconds(contenders, self.input_sets, effort, self.runtime)
 
@@ -112,7 +112,7 @@ class Trial:
         """Ours and the baseline's, against float64 and relative to the largest element."""
         inputs = self.input_sets[0]
         exact = self.baseline({name: _wide(x) for name, x in inputs.items()})
-        with _tf32_allowed(False):
+        with tf32_allowed(False):
             ours, theirs = (_wide(call(inputs)) - exact for call in (self.ours, self.baseline))
         return float(ours.abs().max() / exact.abs().max()), float(
             theirs.abs().max() / exact.abs().max()
@@ -164,10 +164,12 @@ def _wide(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def _tf32_allowed(allowed: bool) -> Iterator[None]:
-    settings = torch.backends.cuda.matmul
-    before, settings.allow_tf32 = settings.allow_tf32, allowed
+def tf32_allowed(allowed: bool) -> Iterator[None]:
+    """For PyTorch's own products and convolutions."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = allowed
     try:
         yield
     finally:
-        settings.allow_tf32 = before
+        matmul.allow_tf32, cudnn.allow_tf32 = before

@@ -24,18 +24,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "portable_gemm")
 
 
-def cached(key: Sequence[str], make: Callable[[], bytes]) -> bytes:
-    """The entry for `key`, which must cover all that `make` depends on."""
-    name = hashlib.sha256(repr(list(key)).encode()).hexdigest()
+def cached(key: Sequence[str], make: Callable[[], bytes], alias: Sequence[str] = ()) -> bytes:
+    """The entry for `key`, which must cover all that `make` depends on.
+
+    A new entry can also be found by its `alias`, until a later one takes that over.
+    """
     folder = cache_folder()
-    path = folder / "binaries" / name
+    path = _path(key)
     problem = prepare_folder(folder)
     if problem is None and (content := _read(path)) is not None:
         return content
     content = make()
     if problem is None:
         try:
-            replace_file(path, _seal(name, content) + content, mode=0o644)
+            if alias:  # First, so that no entry is ever left without it.
+                _write(_path(alias).with_suffix(".alias"), path.name.encode())
+            _write(path, content)
         except OSError as error:
             problem = f"it cannot be written ({error.strerror})"
     token = object()
@@ -47,6 +51,12 @@ def cached(key: Sequence[str], make: Callable[[], bytes]) -> bytes:
             stacklevel=2,
         )
     return content
+
+
+def by_alias(alias: Sequence[str]) -> bytes | None:
+    path = _path(alias).with_suffix(".alias")
+    name = None if prepare_folder(cache_folder()) else _read(path)
+    return name and _read(path.with_name(name.decode()))
 
 
 def prepare_folder(folder: Path) -> str | None:
@@ -69,6 +79,14 @@ def _is_trusted(status: os.stat_result) -> bool:
 
 def _seal(name: str, content: bytes) -> bytes:
     return _HEADER + hashlib.sha256(name.encode() + content).digest()
+
+
+def _path(key: Sequence[str]) -> Path:
+    return cache_folder() / "binaries" / hashlib.sha256(repr(list(key)).encode()).hexdigest()
+
+
+def _write(path: Path, content: bytes) -> None:
+    replace_file(path, _seal(path.name, content) + content, mode=0o644)
 
 
 def _read(path: Path) -> bytes | None:

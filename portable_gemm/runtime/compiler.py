@@ -4,12 +4,12 @@ import signal
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from portable_gemm.errors import BackendError, CompileError
-from portable_gemm.runtime.cache import cached
+from portable_gemm.runtime.cache import by_alias, cached
 
 _LOG_LIMIT = 6000
 
@@ -44,11 +44,22 @@ class Compiler(ABC):
     def binary(self, source: str, architecture: str) -> bytes:
         flags = self.flags(architecture)
         key = [self.name, self.version, architecture, *flags, source]
-        return cached(key, lambda: self.run(source, flags).binary)
+        return cached(key, lambda: self.run(source, flags).binary, (architecture, source))
 
     def failure(self, how: str, log: str) -> CompileError:
         shown = log.strip()[:_LOG_LIMIT] or "(it printed nothing)"
         return CompileError(f"{self.name} {how} while compiling a kernel. Its log:\n{shown}")
+
+
+def find_binary(find_compiler: Callable[[], Compiler], source: str, architecture: str) -> bytes:
+    """On a machine with no compiler, what any compiler has left in the cache will do."""
+    try:
+        compiler = find_compiler()
+    except BackendError:
+        if binary := by_alias((architecture, source)):
+            return binary
+        raise
+    return compiler.binary(source, architecture)
 
 
 class CommandCompiler(Compiler):

@@ -14,6 +14,7 @@ from portable_gemm.description.schedule import LINE_BYTES
 from portable_gemm.description.target import Target, builtin_targets, find_target
 from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
+from portable_gemm.runtime.compiler import find_binary
 from portable_gemm.runtime.interface import (
     TENSOR_MAP_BYTES,
     Buffer,
@@ -143,7 +144,7 @@ class CudaRuntime(Runtime):
     def compile(self, program: Program) -> bytes:
         wanted = program.target.architecture
         architecture = wanted if _is_exclusive(wanted) else self.device.architecture
-        return nvrtc().binary(program.source, architecture)
+        return find_binary(nvrtc, program.source, architecture)
 
     def load(self, binary: bytes, program: Program) -> _Function:
         api = self._api

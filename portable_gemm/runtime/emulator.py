@@ -23,13 +23,13 @@ from portable_gemm.description.target import Target, find_target
 from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
 from portable_gemm.resources import PACKAGE
-from portable_gemm.runtime.compiler import CommandCompiler
+from portable_gemm.runtime.compiler import CommandCompiler, find_binary
 from portable_gemm.runtime.interface import Buffer, Device, Region, Runtime, TensorLayout
 from portable_gemm.runtime.once import Once
 
 DEFAULT_TARGET = "gfx928"
 _MACHINE_FILES = ("calls", "fibers", "machine", "memory", "numbers", "instructions", "hopper")
-_DEVICE_FILES = {"cuda": ("device_cuda",), "hip": ("device_hip", "device_mmac")}
+_DEVICE_FILES = {"cuda": ("device_cuda",), "hip": ("device_vectors", "device_hip", "device_mmac")}
 _TENSOR_MAP = struct.Struct("<Q4q4qqq40x")
 
 
@@ -129,7 +129,7 @@ def machine() -> ctypes.CDLL:
     """The library that runs kernels. It is loaded globally, so that their calls find it."""
 
     def build() -> ctypes.CDLL:
-        binary = host_compiler().binary(machine_source(), f"machine on {platform.machine()}")
+        binary = find_binary(host_compiler, machine_source(), f"machine on {platform.machine()}")
         return _load_library(binary, ctypes.RTLD_GLOBAL)
 
     return _machine.get(None, build)
@@ -168,7 +168,7 @@ class EmulatorRuntime(Runtime):
 
     def compile(self, program: Program) -> bytes:
         source = host_source(program.source, program.target.language)
-        return host_compiler().binary(source, f"kernel on {platform.machine()}")
+        return find_binary(host_compiler, source, f"kernel on {platform.machine()}")
 
     def load(self, binary: bytes, program: Program) -> _Function:
         machine()

@@ -12,6 +12,7 @@ import numpy as np
 from portable_gemm.description.target import Target, builtin_targets, find_target, simt_target
 from portable_gemm.errors import ArgumentError, BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
+from portable_gemm.runtime.compiler import find_binary
 from portable_gemm.runtime.hip_api import hip_api
 from portable_gemm.runtime.hip_compilers import HipCompiler, hip_compiler
 from portable_gemm.runtime.hip_toolkits import loaded_runtimes
@@ -88,7 +89,8 @@ class HipRuntime(Runtime):
         return hip_compiler(target)
 
     def compile(self, program: Program) -> bytes:
-        return hip_compiler(program.target).binary(program.source, program.target.architecture)
+        target = program.target
+        return find_binary(lambda: hip_compiler(target), program.source, target.architecture)
 
     def driver_version(self) -> str:
         # The version that DTK reports says nothing, so the file stands for it.

@@ -11,7 +11,13 @@ from support import CUDA_TARGETS, ROOT, kernel
 from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import CompileError, UnsupportedError
-from portable_gemm.lowering.source import lower_gemm, lower_reduction, lower_repack
+from portable_gemm.lowering.source import (
+    REPACK_ROWS,
+    lower_depthwise,
+    lower_gemm,
+    lower_reduction,
+    lower_repack,
+)
 from portable_gemm.ops.pickable import pickable_kernels
 from portable_gemm.runtime.emulator import emulator_text
 from portable_gemm.runtime.hip_compilers import Clang, Hiprtc
@@ -25,12 +31,6 @@ SAMPLE_STEP = 37
 # No public compiler knows gfx928. Its source is compiled for gfx906, which has the same registers,
 # with each matrix builtin as an opaque operation on exactly the builtin's types.
 MMAC_STAND_INS = r"""
-using pg_f16x4 = _Float16 __attribute__((vector_size(8)));
-using pg_s16x4 = short __attribute__((vector_size(8)));
-using pg_f32x2 = float __attribute__((vector_size(8)));
-using pg_s32x2 = int __attribute__((vector_size(8)));
-using pg_f32x4 = float __attribute__((vector_size(16)));
-using pg_s32x4 = int __attribute__((vector_size(16)));
 #define PG_HAS_BUILTIN(builtin) PG_HAS##builtin
 #define PG_MMAC(builtin, Sums, Operand, instruction)                                   \
   __attribute__((device, always_inline)) inline Sums builtin(Operand a, Operand b, Sums d) { \
@@ -50,7 +50,9 @@ class Built:
         target, source = program.target, program.source
         architecture = target.architecture
         if target.name == "gfx928":
-            stand_ins = MMAC_STAND_INS + emulator_text("device_mmac")
+            stand_ins = (
+                emulator_text("device_vectors") + MMAC_STAND_INS + emulator_text("device_mmac")
+            )
             source, architecture = (
                 f"#define PG_MMAC_SPELLING {spelling}\n{stand_ins}{source}",
                 "gfx906",
@@ -135,8 +137,9 @@ def test_a_kernel_that_gemm_can_pick(tmp_path, schedule):
 @pytest.mark.parametrize("target", ["sm60", "sm90", "gfx942", "gfx928"])
 def test_the_helper_kernels(tmp_path, target):
     schedule = fit(kernel(activation="gelu"), find_target(target))
-    repacks = [lower_repack(schedule.target, schedule.a.type, turns) for turns in (False, True)]
-    for program in (lower_reduction(schedule), *repacks):
+    repacks = [lower_repack(schedule.target, schedule.a.type, way) for way in REPACK_ROWS]
+    depthwise = [lower_depthwise(schedule, run) for run in (1, 8)]
+    for program in (lower_reduction(schedule), *repacks, *depthwise):
         assert Built(program, tmp_path).resources[1:] == (0, 0)
 
 

@@ -30,7 +30,9 @@ struct Arguments {
   char* partials;           // Split-K's sums, where the kernel adds the slices itself.
   u32* arrivals;            // How many slices of each tile have been stored there.
   const Arguments* table;   // For an array of problems: the arguments of each.
-  struct { s64 a, b, c, bias, d; } imaginary;  // For planar matrices: bytes from plane to plane.
+  // For planar matrices: bytes from plane to plane. A SCALED kernel's bias has a second plane too,
+  // which holds each column's factor.
+  struct { s64 a, b, c, bias, d; } imaginary;
   Scalar alpha, beta;
 
   Strides a_strides, b_strides, c_strides, bias_strides, d_strides;
@@ -39,6 +41,9 @@ struct Arguments {
   s64 slices, slice_k;    // Split-K: how many slices there are, and the k that each covers.
   s64 tiles_m, tiles_n;   // In clusters, where there are clusters.
   s64 first_work, end_work, blocks;  // This launch's share of the work, and its grid.
+#ifdef PG_CONVOLUTION
+  Patches patches;
+#endif
 };
 
 // An interleaved axis is contiguous only within each GROUP of elements. Its stride is the distance

@@ -1,4 +1,4 @@
-// activation(alpha * sum + beta * c + bias), rounded once to the result's type.
+// activation(alpha * factor * sum + beta * c + bias), rounded once to the result's type.
 
 // Where a thread's first value lies in the result.
 struct Place {
@@ -86,8 +86,12 @@ struct Epilogue {
   template <class Spread>
   PG_DEVICE void compute(Compute (&values)[Spread::COUNT], const Total (&sums)[Spread::COUNT],
                          const Place& place) const {
+    if constexpr (SCALED) {
+      const auto keep = [&](int i, Compute factor) { values[i] = multiply_add(alpha, factor, {}); };
+      read<Bias, Spread, true>(args.bias + args.imaginary.bias, args.bias_strides, 0, place, keep);
+    }
     const auto scale = [&](int i, Compute bias) {
-      values[i] = multiply_add(alpha, widen<Compute>(sums[i]), bias);
+      values[i] = multiply_add(SCALED ? values[i] : alpha, widen<Compute>(sums[i]), bias);
     };
     if (args.bias) {
       read<Bias, Spread, true>(args.bias, args.bias_strides, args.imaginary.bias, place, scale);

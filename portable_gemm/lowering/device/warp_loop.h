@@ -97,9 +97,15 @@ PG_DEVICE void main_loop(SumRegister* sums, const ReaderA& a_reader, const Reade
 // Adds the product of one plane of A, `a_plane` bytes from the first, and one of B.
 PG_DEVICE void add_product(SumRegister* sums, const Arguments& args, const Work& work,
                            const WarpPlace& warp, s64 a_plane, s64 b_plane) {
+#ifdef PG_CONVOLUTION
+  const PatchReader<A> a = {
+      args.a + args.a_strides.offset(work.outer_batch, work.inner_batch, 0, 0), args.patches,
+      u32(work.m), u32(args.m), u32(work.k), u32(work.k + work.k_extent)};
+#else
   const StridedReader<A> a = {
       args.a + a_plane + args.a_strides.offset(work.outer_batch, work.inner_batch, work.m, work.k),
       args.a_strides.row, args.a_strides.column, work.k_extent, within(args.m - work.m, TILE_M)};
+#endif
   const StridedReader<B> b = {
       args.b + b_plane + args.b_strides.offset(work.outer_batch, work.inner_batch, work.k, work.n),
       args.b_strides.column, args.b_strides.row, work.k_extent, within(args.n - work.n, TILE_N)};

@@ -1,22 +1,10 @@
 // The AMDGPU builtins that HIP source uses, as functions with the same operand types.
 
-#ifndef __FLT16_MAX__  // The source only passes halves along, so any 16-bit type will do.
-#define _Float16 unsigned short
-#endif
-
 inline unsigned __builtin_amdgcn_workitem_id_x() { return pg_emu_thread(); }
 inline unsigned __builtin_amdgcn_workgroup_id_x() { return pg_emu_block(); }
 inline void __builtin_amdgcn_s_barrier() { pg_emu_block_barrier(); }
 inline void __builtin_amdgcn_fence(int, const char*) {}
 inline float __builtin_amdgcn_rcpf(float x) { return 1 / x; }
-
-using pg_f16x4 = _Float16 __attribute__((vector_size(8)));
-using pg_s16x4 = short __attribute__((vector_size(8)));
-using pg_f32x2 = float __attribute__((vector_size(8)));
-using pg_s32x2 = int __attribute__((vector_size(8)));
-using pg_f32x4 = float __attribute__((vector_size(16)));
-using pg_f64x4 = double __attribute__((vector_size(32)));
-using pg_s32x4 = int __attribute__((vector_size(16)));
 
 #define PG_MATRIX_BUILTIN(builtin, Sums, Operand, instruction, ...) \
   inline Sums builtin(Operand a, Operand b, Sums d, ##__VA_ARGS__) { \

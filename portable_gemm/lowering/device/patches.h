@@ -1,0 +1,48 @@
+// A convolution's A is never stored. Its row for an output pixel is the patch of the image under
+// the filter, tap by tap, with each tap's channels together.
+
+#define PG_CONVOLUTION
+
+// Divides numbers below 2^31 by multiplying. The host works out the factor.
+struct Divisor {
+  u32 value, factor, shift;
+
+  // Leaves the quotient in `number`.
+  PG_DEVICE u32 take_remainder(u32& number) const {
+    const u32 whole = number;
+    number = u64(whole) * factor >> shift;
+    return whole - number * value;
+  }
+};
+
+// How the filter moves along one axis of the image.
+struct Slide { s32 size, stride, padding, dilation; };
+
+// A place in a batch of images, or the way from one place to another.
+struct Pixel { s32 image, y, x; };
+
+struct Patches {
+  s64 image_stride, y_stride, x_stride;  // In bytes.
+  Slide y, x;
+  Divisor output_height, output_width, filter_width;
+  Divisor channels;  // Of one tap. In the depthwise kernel: outputs for each input channel.
+
+  PG_DEVICE Pixel corner(u32 row) const {
+    const s32 across = output_width.take_remainder(row), down = output_height.take_remainder(row);
+    return {s32(row), down * y.stride - y.padding, across * x.stride - x.padding};
+  }
+
+  PG_DEVICE Pixel to_tap(u32 tap) const {
+    const u32 across = filter_width.take_remainder(tap);
+    return {0, s32(tap * y.dilation), s32(across * x.dilation)};
+  }
+
+  PG_DEVICE s64 offset(Pixel at) const {
+    return at.image * image_stride + at.y * y_stride + at.x * x_stride;
+  }
+
+  // What lies outside the image is padding.
+  PG_DEVICE bool in_image(Pixel corner, Pixel way) const {
+    return u32(corner.y) + way.y < u32(y.size) && u32(corner.x) + way.x < u32(x.size);
+  }
+};

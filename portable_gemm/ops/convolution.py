@@ -1,0 +1,164 @@
+"""`conv2d`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from portable_gemm.description import typing_rules
+from portable_gemm.description.kernel import Kernel
+from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.lowering.arguments import Scalar
+from portable_gemm.ops.arrays import View, dense_view, kind_of
+from portable_gemm.ops.carriers import Place
+from portable_gemm.ops.convolution_planner import OUT, RESIDUAL, has_even_pixels, plan_convolution
+from portable_gemm.ops.dispatch import inspect, known_call, remember_call
+from portable_gemm.ops.inputs import needs_gradient, plain_array, returned, view_of
+from portable_gemm.ops.options import parse_options
+from portable_gemm.ops.recipe import Recipe
+from portable_gemm.ops.shapes import broadcast, broadcasts
+from portable_gemm.ops.window import parse_window
+from portable_gemm.runtime.selection import Choice, current_choice
+
+NAMES = ("x", "w", "residual", "bias")
+_ONE = Scalar(value=1)
+
+
+class Settings(NamedTuple):
+    """As the caller spelt them. Those after `activation` are for this package's own callers."""
+
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: Any = 1
+    activation: Any = None
+    precision: str | None = None
+    channels_last: bool | None = None  # The result's layout, if it is not to follow the operands'.
+    scaled: bool = False  # The bias has a second row: a factor for each channel's sum.
+    kernel: Kernel | None = None
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    activation: str | None = None,
+    residual: Any = None,
+) -> Any:
+    """`activation(convolution(x, w) + bias + residual)`, as in `torch.nn.functional.conv2d`.
+
+    NCHW or NHWC is read from the strides. docs/api.md describes each argument.
+    """
+    settings = Settings(stride, padding, dilation, groups, activation)
+    return convolve(current_choice(), (x, w, residual, bias), settings)
+
+
+def convolve(choice: Choice, arrays: Sequence[Any], settings: Settings) -> Any:
+    """`arrays` are in the order of NAMES."""
+    pointers, signatures = inspect((*arrays, None, 1, 1))
+    if call := known_call(choice, signatures, _hashable(settings)):
+        return call(pointers)
+    call, plain = find_convolution(choice, arrays, settings)
+    return returned(call(inspect((*plain, None, 1, 1))[0]), arrays[0], None)
+
+
+def find_convolution(
+    choice: Choice, arrays: Sequence[Any], settings: Settings
+) -> tuple["ConvolutionCall", list[Any]]:
+    """The call, and the arrays as it takes them."""
+    plain = [
+        None if array is None and name not in ("x", "w") else plain_array(name, array)
+        for name, array in zip(NAMES, arrays, strict=True)
+    ]
+    if needs_gradient(plain):
+        raise ArgumentError(
+            "conv2d records no gradients; use torch.no_grad(), or train with "
+            "torch.nn.functional.conv2d inside portable_gemm.torch.ported()"
+        )
+    plain[RESIDUAL] = _with_even_pixels(plain[RESIDUAL])
+    signatures, key = inspect((*plain, None, 1, 1))[1], _hashable(settings)
+    call = known_call(choice, signatures, key)
+    if call is None:
+        call = ConvolutionCall(choice, plain, settings)
+        remember_call(choice, signatures, key, call)
+    return call, plain
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _with_even_pixels(residual: Any) -> Any:
+    """The epilogue steps from pixel to pixel with one stride, so a cropped residual is copied."""
+    view, kind = view_of("residual", residual), kind_of(residual)
+    if not kind or len(view.shape) < 2 or has_even_pixels(view):
+        return residual
+    copy, _ = kind.maker(dense_view(view.type, view.shape), kind.inspect(residual)[1][0])()
+    copy[...] = residual
+    return copy
+
+
+class ConvolutionCall:
+    """Worked out once for arrays of given signatures, and then run on any such."""
+
+    def __init__(self, choice: Choice, plain: Sequence[Any], settings: Settings) -> None:
+        x, w, residual, bias = views = [view_of(*each) for each in zip(NAMES, plain, strict=True)]
+        if any(kind.library(each) is not kind for each in plain if (kind := kind_of(each))):
+            raise ArgumentTypeError("conv2d takes no packed arrays")
+        place = Place(choice, NAMES, plain)
+        window = parse_window(x.shape, w.shape, *settings[:4])
+        options = parse_options(
+            settings.activation, None, settings.precision, None, settings.kernel
+        )
+        typing_rules.check_operands(x.type, w.type, options.precision)
+        shape = (*x.shape[:-3], w.shape[0], window.y.outputs, window.x.outputs)
+        channels_last = settings.channels_last
+        if channels_last is None:
+            channels_last = any(map(_is_channels_last, views[:2]))
+        result = dense_view(typing_rules.default_result(x.type), shape, channels_last=channels_last)
+        _check_addends(residual, bias, shape, settings.scaled)
+
+        self._carrier = place.carrier((*views, result), [OUT])
+        on_device = list(self._carrier.views)
+        if added := on_device[RESIDUAL]:
+            on_device[RESIDUAL] = broadcast(added, shape)
+        steps, self.problem, self.kernel = plan_convolution(
+            on_device, window, options, place.location
+        )
+        self.recipe = Recipe(place.location, steps)
+        self._carrier.load(self.recipe)
+        self._make_result = place.library.maker(result, place.device)
+
+    def __call__(self, pointers: Sequence[int]) -> Any:
+        result, address = self._make_result()
+        self._carrier.run((*pointers[:OUT], address), _ONE, _ONE)
+        return result
+
+
+def _is_channels_last(view: View) -> bool:
+    """An array of one channel or one pixel is both, and counts as NCHW."""
+    channel, *others = (
+        abs(stride) * (extent > 1)
+        for extent, stride in zip(view.shape[-3:], view.strides[-3:], strict=True)
+    )
+    return 0 < channel < min(filter(None, others), default=0)
+
+
+def _check_addends(
+    residual: View | None, bias: View | None, shape: tuple[int, ...], scaled: bool
+) -> None:
+    if residual and not (
+        broadcasts(residual.shape, shape) and (1, 1, *residual.shape)[-2:] in (shape[-2:], (1, 1))
+    ):
+        raise ArgumentError(
+            f"residual has shape {residual.shape}; it must broadcast to the result's {shape}, "
+            "and have all of an image's pixels or just one"
+        )
+    wanted = (2,) * scaled + (shape[-3],)
+    if bias and bias.shape != wanted:
+        raise ArgumentError(
+            f"bias has shape {bias.shape}; it needs one value per output channel: {wanted}"
+        )

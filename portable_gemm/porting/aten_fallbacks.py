@@ -1,0 +1,79 @@
+"""The operators with products in them that stay with PyTorch, and how much arithmetic they do."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+
+class Rule(NamedTuple):
+    reason: str
+    multiply_adds: Callable[[Sequence[Any], Any], int]  # From the arguments and the result.
+
+
+def _attention(query: Any, key: Any, value: Any, by_keys: int = 1, by_values: int = 1) -> int:
+    """The two counts are of products that are as deep as a key, and as deep as a value."""
+    pairs = math.prod(query.shape[:-1]) * key.shape[-2]
+    return int(pairs * (by_keys * query.shape[-1] + by_values * value.shape[-1]))
+
+
+def _convolution(x: Any, w: Any, transposed: bool, result: Any) -> int:
+    return int((x if transposed else result).numel() * math.prod(w.shape[1:]))
+
+
+def _recurrent(x: Any, weights: Sequence[Any]) -> int:
+    """Every step of every sequence meets each weight matrix once."""
+    return int(math.prod(x.shape[:-1]) * sum(w.numel() for w in weights if w.dim() == 2))
+
+
+def _matrices(first: int) -> Callable[[Sequence[Any], Any], int]:
+    """For a plain product whose A is the argument at `first`."""
+    return lambda given, result: int(result.numel() * given[first].shape[-1])
+
+
+def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
+    """For an operator that aten_products.py has a reader for."""
+    if "convolution" not in name:
+        is_summed = name == "addbmm"
+        count = _matrices("add" in name)
+        return Rule(refusal, lambda x, result: count(x, result) * (len(x[1]) if is_summed else 1))
+    if given[6]:
+        refusal = "transposed convolution is not supported"
+    elif given[0].dim() > 4:
+        refusal = "3-D convolution is not supported"
+    return Rule(refusal, lambda x, result: _convolution(x[0], x[1], x[6], result))
+
+
+_FUSED = "attention is fused; strict=True decomposes it"
+_RECURRENT = "recurrent layers are fused"
+_ATTENTIONS = (
+    *("flash_attention", "flash_attention_for_cpu"),
+    *("efficient_attention", "cudnn_attention"),
+)
+
+RULES: dict[str, Rule] = {
+    "convolution_backward": Rule(
+        "a convolution's gradients are not supported",
+        lambda x, _: _convolution(x[1], x[2], x[7], x[0]) * sum(x[10][:2]),
+    ),
+    "mkldnn_rnn_layer": Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1:3])),
+    "mkldnn_rnn_layer_backward": Rule(_RECURRENT, lambda x, _: 2 * _recurrent(x[0], x[1:3])),
+    "conv_tbc": Rule(
+        "this layout of convolution is not supported",
+        lambda x, result: int(result.numel() * math.prod(x[1].shape[:2])),
+    ),
+    "_addmm_activation": Rule("PyTorch fuses this product itself", _matrices(1)),
+    **dict.fromkeys(
+        ("_scaled_mm", "_weight_int8pack_mm", "_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"),
+        Rule("scaled and quantised products are not supported", _matrices(0)),
+    ),
+    "_grouped_mm": Rule("grouped products are not supported", _matrices(0)),
+}
+for _name in ("_cudnn_rnn", "miopen_rnn"):
+    RULES[_name] = Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1]))
+    RULES[f"{_name}_backward"] = Rule(_RECURRENT, lambda x, _: 2 * _recurrent(x[0], x[1]))
+for _name in (f"_scaled_dot_product_{each}" for each in _ATTENTIONS):
+    RULES[_name] = Rule(_FUSED, lambda x, _: _attention(x[0], x[1], x[2]))
+    # The backward pass computes the scores again.
+    RULES[f"{_name}_backward"] = Rule(_FUSED, lambda x, _: _attention(x[1], x[2], x[3], 3, 2))
+for _name in ("mm", "bmm", "addmm", "baddbmm"):
+    RULES[f"{_name}.dtype"] = Rule("out_dtype is not supported", _matrices("add" in _name))

@@ -1,0 +1,119 @@
+"""Reads PyTorch's operators as products.
+
+A reader returns None for arguments that PyTorch would refuse, so that it gives its own error.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._prims_common import suggest_memory_format
+
+from portable_gemm.porting.products import Product
+
+Tensor = Any
+
+
+class Reading(NamedTuple):
+    product: Product
+    dtype: Any  # Of the operator's result.
+    is_1d: bool = False  # A convolution that was given a height of 1.
+
+    def as_operators(self, result: Tensor) -> Tensor:
+        # Narrow integers wrap around in PyTorch, as they do in this conversion.
+        result = result if result.dtype == self.dtype else result.to(self.dtype)
+        return result.squeeze(2) if self.is_1d else result
+
+    def as_products(self, result: Tensor) -> Tensor:
+        return result.unsqueeze(2) if self.is_1d else result
+
+
+def _product(a: Tensor, b: Tensor, axes: tuple[int, int]) -> Reading | None:
+    if (a.dim(), b.dim()) != axes or a.dtype != b.dtype or a.shape[:-2] != b.shape[:-2]:
+        return None
+    return Reading(Product("gemm", (a, b, None, None), {}), a.dtype)
+
+
+def _with_addend(reading: Reading | None, c: Tensor, beta: Any, alpha: Any) -> Reading | None:
+    if reading is None or c.dtype != reading.dtype:
+        return None
+    a, b, _, _ = reading.product.arrays
+    if beta == 1 and b.dim() > 1 and c.shape == b.shape[-1:]:  # A bias is the quicker to read.
+        product = Product("gemm", (a, b, None, c), {"alpha": alpha})
+    else:
+        product = Product("gemm", (a, b, c, None), {"alpha": alpha, "beta": beta})
+    return Reading(product, reading.dtype)
+
+
+def _adding(axes: tuple[int, int]) -> Callable[..., Reading | None]:
+    def read(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Reading | None:
+        return _with_addend(_product(a, b, axes), c, beta, alpha)
+
+    return read
+
+
+def _addbmm(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Reading | None:
+    """A sum of products is one product with a longer k."""
+    if _product(a, b, (3, 3)) is None or a.shape[2] != b.shape[1]:
+        return None
+    joined = _product(a.transpose(0, 1).flatten(1), b.flatten(0, 1), (2, 2))
+    return _with_addend(joined, c, beta, alpha)
+
+
+def _int_mm(a: Tensor, b: Tensor) -> Reading | None:
+    if (a.dim(), b.dim(), b.dtype) != (2, 2, torch.int8) or a.element_size() != 1:
+        return None
+    return Reading(Product("gemm", (a, b, None, None), {}), torch.int32)
+
+
+def read_convolution(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    _output_padding: Sequence[int],
+    groups: int,
+    *_library_flags: bool,
+) -> Reading | None:
+    same_types = all(each is None or each.dtype == x.dtype for each in (w, bias))
+    if transposed or x.dim() not in (3, 4) or x.dim() != w.dim() or not same_types:
+        return None
+    is_1d = x.dim() == 3
+    if is_1d:
+        x, w = x.unsqueeze(2), w.unsqueeze(2)
+        stride, padding, dilation = (1, *stride), (0, *padding), (1, *dilation)
+    settings = {
+        "stride": tuple(stride),
+        "padding": tuple(padding),
+        "dilation": tuple(dilation),
+        "groups": groups,
+        # As PyTorch decides it, since a model may go on to take a view of the result.
+        "channels_last": not is_1d and any(map(_is_channels_last, (x, w))),
+    }
+    return Reading(Product("conv2d", (x, w, None, bias), settings), x.dtype, is_1d)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    """The full test is slow, and most tensors fail this one."""
+    if tensor.stride(1) > tensor.stride(3):
+        return False
+    return bool(suggest_memory_format(tensor) == torch.channels_last)
+
+
+READERS: dict[str, Callable[..., Reading | None]] = {
+    "mm": lambda a, b: _product(a, b, (2, 2)),
+    "bmm": lambda a, b: _product(a, b, (3, 3)),
+    "mv": lambda a, b: _product(a, b, (2, 1)),
+    "dot": lambda a, b: _product(a, b, (1, 1)),
+    "vdot": lambda a, b: _product(a.conj(), b, (1, 1)),
+    "addmm": _adding((2, 2)),
+    "baddbmm": _adding((3, 3)),
+    "addmv": _adding((2, 1)),
+    "addbmm": _addbmm,
+    "_int_mm": _int_mm,
+    "convolution": read_convolution,
+    "_convolution": read_convolution,  # What TorchScript's traces call.
+}

@@ -1,0 +1,90 @@
+"""The backend for `torch.compile`."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import Graph, GraphModule, Node
+
+from portable_gemm.errors import ArgumentError
+from portable_gemm.porting.graph_fusion import fuse
+from portable_gemm.porting.graph_patterns import value_of
+
+aten = torch.ops.aten
+# Besides the pointwise ones: operators that take any strides, and keep channels last.
+_KEEP_LAYOUT = (
+    *(aten.max_pool2d_with_indices.default, aten.avg_pool2d.default, aten.cat.default),
+    *(aten._adaptive_avg_pool2d.default, aten.mean.dim, aten.constant_pad_nd.default),
+    *(aten._native_batch_norm_legit_no_training.default, operator.getitem),
+)
+
+
+def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
+    """Products run on our fused kernels, and everything else on PyTorch's eager ones."""
+    if settings:
+        raise ArgumentError(f"the portable_gemm backend takes no {' or '.join(settings)}")
+    compiler = aot_autograd(fw_compiler=_rewritten, keep_inference_input_mutations=True)
+    return compiler(module, inputs)
+
+
+def _rewritten(module: GraphModule, _inputs: Sequence[Any]) -> Any:
+    graph = module.graph
+    _drop_needless_copies(graph)
+    _restore_strides(graph, fuse(graph))
+    graph.lint()
+    module.recompile()
+    return make_boxed_func(module.forward)
+
+
+def _drop_needless_copies(graph: Graph) -> None:
+    """Dropout in eval mode is traced as a copy, which would also stand in a fusion's way."""
+    for node in list(graph.nodes):
+        if node.target is not aten.clone.default or node.kwargs:
+            continue
+        (source,) = node.args
+        # Only the copy of a value that is this graph's own, and that nothing else sees, can go.
+        if len(source.users) == 1 and _is_private(source):
+            node.replace_all_uses_with(source)
+            graph.erase_node(node)
+
+
+def _is_private(node: Node) -> bool:
+    """Whether it is a new tensor, or a reshaping of one that is used for nothing else."""
+    while node.target in (aten.view.default, aten._unsafe_view.default):
+        node = node.args[0]
+        if len(node.users) > 1:
+            return False
+    schema = getattr(node.target, "_schema", None)
+    return schema is not None and not any(each.alias_info for each in schema.returns)
+
+
+def _restore_strides(graph: Graph, convolutions: list[Node]) -> None:
+    """Channels stay last from one convolution to the next. All else gets the traced strides."""
+    turned = set(convolutions)
+    for node in list(graph.nodes):
+        sources = [each for each in node.all_input_nodes if each in turned]
+        # Nodes with no traced value, and the convolutions, are the fusion's own.
+        if not sources or node in turned or ("val" not in node.meta and node.op != "output"):
+            continue
+        if node.target in _KEEP_LAYOUT or torch.Tag.pointwise in getattr(node.target, "tags", ()):
+            turned.add(node)
+            continue
+        for source in sources:
+            with graph.inserting_before(node):
+                order = _axis_order(value_of(source))
+                node.replace_input_with(source, graph.call_function(_in_order, (source, order)))
+
+
+def _axis_order(traced: Any) -> list[int]:
+    """From the slowest to the fastest."""
+    if traced.is_contiguous():
+        return list(range(traced.dim()))
+    return sorted(range(traced.dim()), key=lambda axis: -traced.stride(axis))
+
+
+def _in_order(tensor: Any, order: list[int]) -> Any:
+    back = [order.index(axis) for axis in range(len(order))]
+    return tensor.permute(order).contiguous().permute(back)

@@ -1,0 +1,40 @@
+"""One call of `gemm` or `conv2d` that a model makes, whichever framework it comes from."""
+
+import math
+from typing import Any, NamedTuple
+
+from portable_gemm.ops import convolution
+from portable_gemm.ops.call import NAMES, OUT, Call
+from portable_gemm.ops.dispatch import Keywords, dispatch, find_call, made_plain
+from portable_gemm.runtime.selection import Choice
+
+ARRAY_NAMES = {"gemm": NAMES[:OUT], "conv2d": convolution.NAMES}
+
+
+class Product(NamedTuple):
+    operation: str  # gemm or conv2d.
+    arrays: tuple[Any, ...]  # In the order of ARRAY_NAMES; None for one that is absent.
+    settings: dict[str, Any]  # The other keywords.
+
+    def run(self, choice: Choice) -> Any:
+        if self.operation == "conv2d":
+            return convolution.convolve(choice, self.arrays, convolution.Settings(**self.settings))
+        return dispatch(choice, *self._for_gemm())
+
+    def planned(self, choice: Choice) -> Call | convolution.ConvolutionCall:
+        """The call, compiled but not run."""
+        if self.operation == "conv2d":
+            settings = convolution.Settings(**self.settings)
+            return convolution.find_convolution(choice, self.arrays, settings)[0]
+        values, keywords = self._for_gemm()
+        return find_call(choice, made_plain(values, keywords), keywords)
+
+    def multiply_adds(self, result: Any) -> int:
+        second = self.arrays[1].shape
+        depth = math.prod(second[1:]) if self.operation == "conv2d" else second[-2:][0]
+        return int(math.prod(result.shape) * depth)
+
+    def _for_gemm(self) -> tuple[tuple[Any, ...], Keywords]:
+        keywords = dict(self.settings)
+        scalars = keywords.pop("alpha", 1), keywords.pop("beta", 1)
+        return (*self.arrays, None, *scalars), Keywords(**keywords)

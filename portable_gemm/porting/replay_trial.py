@@ -1,0 +1,63 @@
+"""A recorded product's tensors on the GPU, with our call and PyTorch's."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from portable_gemm.errors import BackendError
+from portable_gemm.ops.arrays import View
+from portable_gemm.ops.convolution import Settings
+from portable_gemm.ops.window import parse_window
+from portable_gemm.porting.products import ARRAY_NAMES, Product
+from portable_gemm.porting.replay import failure_of, made_again
+from portable_gemm.profiler.trial import Inputs, Trial
+from portable_gemm.runtime.selection import current_choice
+
+
+def device_array(view: View) -> Any:
+    """With random values. PyTorch has no negative strides, so a reversed axis runs forwards."""
+    if not torch.cuda.is_available():
+        raise BackendError(
+            "a PyTorch model's record needs a build of PyTorch that can use this GPU"
+        )
+    size, (low, high) = view.type.size, view.span()
+    dtype, start = getattr(torch, view.type.array_name), view.misalignment // size
+    memory = torch.empty(start + (high - low) // size + 1, dtype=dtype, device="cuda")
+    memory = memory.normal_() if view.type.is_float else memory.random_(8)
+    return memory.as_strided(view.shape, [abs(stride) // size for stride in view.strides], start)
+
+
+class RecordedTrial(Trial):
+    workload: Any
+
+    def _draw_inputs(self) -> Inputs:
+        operation, arrays, _ = made_again(self.workload.recorded, device_array)
+        named = zip(ARRAY_NAMES[operation], arrays, strict=True)
+        return {name: array for name, array in named if array is not None}
+
+    def product(self, inputs: Inputs | None = None, **changes: Any) -> Product:
+        operation, _, settings, _ = self.workload.recorded
+        arrays = tuple(map((inputs or self.input_sets[0]).get, ARRAY_NAMES[operation]))
+        return Product(operation, arrays, settings | changes)
+
+    def kernel(self, **changes: Any) -> Any:
+        return self.product(**changes).planned(current_choice()).kernel
+
+    def ours(self, inputs: Inputs, **changes: Any) -> Any:
+        return self.product(inputs, **changes).run(current_choice())
+
+    def verify(self, **changes: Any) -> str | None:
+        return failure_of(self.product(**changes))
+
+    def baseline(self, inputs: Inputs) -> Any:
+        if "a" in inputs:
+            return super().baseline(inputs)
+        x, w, settings = inputs["x"], inputs["w"], Settings(**self.workload.recorded.settings)
+        down, along, groups = parse_window(x.shape, w.shape, *settings[:4])
+        padding = down.before, along.before
+        if padding != (down.after, along.after):
+            x = functional.pad(x, (along.before, along.after, down.before, down.after))
+            padding = 0, 0
+        strides, dilations = (down.stride, along.stride), (down.dilation, along.dilation)
+        return functional.conv2d(x, w, inputs.get("bias"), strides, padding, dilations, groups)

@@ -1,0 +1,30 @@
+"""What `port` is asked for, and what a framework reports back."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from portable_gemm.description.elements import ElementType
+from portable_gemm.errors import ArgumentError
+
+
+class Request(NamedTuple):
+    model: Any
+    inputs: Any  # None, to take the model's own or to draw them.
+    dtype: ElementType | None
+    shape: tuple[int, ...] | None
+    seed: int
+    trust_remote_code: bool
+
+
+class Facts(NamedTuple):
+    framework: str
+    weights_hash: str
+    inputs_hash: str
+    device: str  # Where the framework's own kernels ran.
+    flags: Mapping[str, Any]
+    versions: Mapping[str, str]
+
+
+def model_failure(doing: str, error: Exception) -> ArgumentError:
+    """A model's code and files are input, so their faults are too."""
+    return ArgumentError(f"{doing}: {type(error).__name__}: {str(error).strip()[:2000]}")

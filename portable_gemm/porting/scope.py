@@ -1,0 +1,49 @@
+"""How a model's products are to run, and who hears of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from portable_gemm.description.kernel import parse_precision
+from portable_gemm.errors import UnsupportedError
+from portable_gemm.porting.coverage import Coverage
+from portable_gemm.porting.products import Product
+from portable_gemm.runtime.selection import Choice
+
+NATIVE_REASON = "the native backend was chosen"
+
+
+class FallbackError(UnsupportedError):
+    """In strict mode, an operator would have run on the framework's own kernels."""
+
+
+@dataclass(eq=False)
+class Scope:
+    choice: Choice | None  # None leaves the products to the framework, and only watches them.
+    strict: bool = False
+    precision: str = "ieee"
+    observer: Callable[[Product, Any], None] | None = None  # Gets each product and its result.
+    coverage: Coverage = field(default_factory=Coverage)
+
+    def __post_init__(self) -> None:
+        self.precision = parse_precision("precision", self.precision)
+
+    def with_precision(self, product: Product) -> Product:
+        if self.precision == "ieee" or not str(product.arrays[0].dtype).endswith("float32"):
+            return product
+        return product._replace(settings=product.settings | {"precision": self.precision})
+
+    def note(self, operator: str, product: Product, result: Any, is_ours: bool) -> None:
+        if is_ours:
+            self.coverage.count(product.multiply_adds(result))
+        else:
+            self.coverage.count_fallback(operator, NATIVE_REASON, product.multiply_adds(result))
+        if self.observer:
+            self.observer(product, result)
+
+    def refuse_if_strict(self, operator: str, reason: str) -> None:
+        if self.strict and self.choice:
+            raise FallbackError(
+                f"{operator} would not run on portable_gemm's kernels: {reason}. "
+                "Without strict mode, the framework runs it."
+            )

@@ -1,0 +1,49 @@
+"""Runs an unchanged PyTorch model on our kernels. See docs/porting.md."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from portable_gemm.errors import requiring
+
+with requiring("torch"):
+    import torch._dynamo
+
+from portable_gemm.porting import aten_overrides, compiled
+from portable_gemm.porting.coverage import Coverage
+from portable_gemm.porting.scope import Scope
+from portable_gemm.runtime.selection import current_choice
+
+__all__ = ["disable", "enable", "ported"]
+
+_enabled: list[Scope] = []
+
+# An installed package names the backend in its metadata; a plain checkout has none.
+if "portable_gemm" not in torch._dynamo.list_backends():
+    torch._dynamo.register_backend(compiled.backend, name="portable_gemm")
+
+
+@contextmanager
+def ported(strict: bool = False, precision: str = "ieee") -> Iterator[Coverage]:
+    """Run PyTorch's matrix products and convolutions on our kernels, in every thread.
+
+    It keeps the backend and target that it starts with. `strict` decomposes attention, and raises
+    on any other fallback in a forward pass. `precision` is for f32 operands, as in `gemm`.
+    """
+    scope = Scope(current_choice(), strict, precision)
+    with aten_overrides.within(scope):
+        yield scope.coverage
+
+
+def enable(strict: bool = False, precision: str = "ieee") -> Coverage:
+    """As `ported`, until `disable` or the next `enable`."""
+    scope = Scope(current_choice(), strict, precision)
+    disable()
+    aten_overrides.enter(scope)
+    _enabled.append(scope)
+    return scope.coverage
+
+
+def disable() -> None:
+    """Undo `enable`, if it was called."""
+    while _enabled:
+        aten_overrides.leave(_enabled.pop())

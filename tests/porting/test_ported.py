@@ -1,0 +1,161 @@
+import threading
+
+import pytest
+from support import python
+
+import portable_gemm as pg
+
+
+@pytest.fixture
+def ported(torch):
+    from portable_gemm.torch import ported
+
+    return ported
+
+
+def small_model(torch):
+    nn = torch.nn
+    return nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 8, 3, groups=8), nn.Flatten(2)),
+        *(nn.Conv1d(8, 4, 2, padding="same"), nn.Linear(16, 16)),
+        nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True),
+    )
+
+
+def flops(torch, work):
+    """PyTorch's own count. It knows no fused attention on the CPU, so that is decomposed."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        work()
+    return counter.get_total_flops()
+
+
+@pytest.mark.parametrize("mode", ["enable_grad", "no_grad", "inference_mode"])
+@pytest.mark.parametrize("strict", [False, True])
+def test_results_and_coverage(torch, device, ported, mode, strict):
+    model, x = small_model(torch).to(device).eval(), torch.randn(2, 3, 6, 6, device=device)
+    wanted, total = model(x), flops(torch, lambda: model(x)) // 2
+    with getattr(torch, mode)(), ported(strict=strict) as coverage:
+        got = model(x)
+    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+    attention = 0 if strict else 2 * 2 * 4 * 4 * (8 + 8)
+    assert coverage.fraction == (total - attention) / total
+    assert ["attention" in each.reason for each in coverage.fallbacks] == [True] * (not strict)
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+@pytest.mark.parametrize("strict", [False, True])
+def test_gradients(torch, device, ported, checkpointed, strict):
+    from torch.utils.checkpoint import checkpoint
+
+    model, x = small_model(torch).to(device), torch.randn(2, 3, 6, 6, device=device)
+
+    def gradients():
+        y = checkpoint(model, x, use_reentrant=False) if checkpointed else model(x)
+        return torch.autograd.grad(y[..., 0].square().sum(), list(model.parameters()))
+
+    wanted = gradients()
+    with ported(strict=strict) as coverage:
+        torch.testing.assert_close(gradients(), wanted, atol=2e-4, rtol=1e-3)
+    assert "aten.convolution_backward" in [each.operator for each in coverage.fallbacks]
+
+
+def test_a_backward_pass_is_counted_as_pytorch_counts_it(torch, device, ported):
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ConvTranspose2d(4, 2, 2), nn.Linear(5, 7))
+    model, x = model.to(device), torch.randn(2, 3, 6, 6, device=device)
+    with ported() as coverage:
+        model(x).sum().backward()
+    total = coverage.multiply_adds + sum(each.multiply_adds for each in coverage.fallbacks)
+    assert 2 * total == flops(torch, lambda: model(x).sum().backward())
+    assert coverage.multiply_adds == 2 * 4 * 16 * 27 + 3 * (20 * 5 * 7)
+
+
+def test_autocast_and_precision(torch, device, ported):
+    a, b = torch.eye(8, device=device), torch.full((8, 8), 2049.0, device=device)
+    with ported() as coverage:
+        assert (a @ b)[0, 0] == 2049
+        with torch.autocast(device, torch.bfloat16):
+            assert (a @ b).dtype == torch.bfloat16
+        with ported(precision="tf32"):
+            assert (a @ b)[0, 0] == 2048
+    assert coverage.multiply_adds == 3 * 8**3
+
+
+@pytest.mark.parametrize(
+    "make, shape, reason",
+    [
+        (lambda nn: nn.LSTM(4, 4), (3, 2, 4), "recurrent"),
+        (lambda nn: nn.ConvTranspose2d(2, 2, 2), (1, 2, 3, 3), "transposed"),
+        (lambda nn: nn.Conv3d(2, 2, 2), (1, 2, 3, 3, 3), "3-D"),
+    ],
+)
+def test_fallbacks(torch, device, ported, make, shape, reason):
+    layer, x = make(torch.nn).to(device), torch.randn(shape, device=device)
+    with ported() as coverage:
+        got = layer(x)
+    torch.testing.assert_close(got, layer(x))
+    (fallback,) = coverage.fallbacks
+    assert reason in fallback.reason and coverage.fraction == 0
+    with pytest.raises(pg.Error, match=reason), ported(strict=True):
+        layer(x)
+
+
+def test_all_is_restored_after_an_exception(torch, ported, launches):
+    a = torch.ones(4, 4)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"), ported(strict=True) as coverage:
+        a @ a[:3]
+    a @ a
+    assert (launches, coverage.fraction) == ([], None)
+    assert torch.backends.mha.get_fastpath_enabled() and torch.backends.cuda.flash_sdp_enabled()
+
+
+def test_it_keeps_its_target_in_every_thread(torch, launches):
+    from portable_gemm.torch import disable, enable
+
+    a = torch.ones(4, 4)
+    with pg.use(target="sm75"):
+        coverage = enable()
+    try:
+        thread = threading.Thread(target=lambda: torch.einsum("ij,jk", a, a))
+        thread.start(), thread.join()
+        a.clone().addmm_(a, a)
+    finally:
+        disable()
+    a @ a
+    assert [each.target.name for each in launches] == ["sm75"] * 2 and coverage.fraction == 1
+
+
+def test_other_kinds_of_tensor_are_left_alone(torch, ported, launches):
+    a = torch.eye(4)
+    with ported(strict=True):
+        assert torch.equal(a.to_sparse() @ a, a)
+        assert (a.to("meta") @ a.to("meta")).is_meta
+    assert not launches
+
+
+def test_integers(torch, ported, launches):
+    a = torch.randint(-128, 128, (24, 16), dtype=torch.int8)
+    wanted = torch._int_mm(a, a.T), a @ a.T, a.long() @ a.T.long()
+    with ported(strict=True):
+        torch.testing.assert_close((torch._int_mm(a, a.T), a @ a.T, a.long() @ a.T.long()), wanted)
+    assert len(launches) == 3
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize("way", ["ddp", "dtensor"])
+def test_two_processes(tmp_path, way, request):
+    done = python(request.path.with_name("distributed.py"), way, tmp_path / "store")
+    assert done.stdout.count("agrees") == 2, done.stderr
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize(
+    "dtype",
+    ["float32", *(pytest.param(x, marks=pytest.mark.slow) for x in ("float16", "complex64"))],
+)
+def test_pytorchs_own_samples(request, dtype):
+    done = python(request.path.with_name("opinfo_samples.py"), dtype)
+    assert done.returncode == 0 and "einsum" in done.stdout, done.stderr
