@@ -1,4 +1,4 @@
-"""Times whole networks in f16, through our compile backend and through PyTorch's own ways.
+"""Times Hugging Face's networks in f16, through our compile backend and through PyTorch's own ways.
 
 With --inductor it also times torch.compile's default backend, which takes minutes to compile.
 """
@@ -12,28 +12,42 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-import networks
 import torch
+import transformers
 
 from portable_gemm.profiler.timing import median_seconds
 from portable_gemm.profiler.workloads import Effort
 from portable_gemm.runtime.selection import current_choice, locate
 from portable_gemm.torch import ported
 
+# Each class's default configuration is the published network. The weights are random.
 NETWORKS = {
-    "MobileNetV2": (networks.mobilenet_v2, (64, 3, 224, 224)),
-    "ResNet-50": (networks.resnet50, (64, 3, 224, 224)),
-    "BERT-base": (networks.bert_base, (32, 128)),
-    "GPT-2": (networks.gpt2, (8, 512)),
+    "MobileNetV2": ("MobileNetV2ForImageClassification", (64, 3, 224, 224)),
+    "ResNet-50": ("ResNetForImageClassification", (64, 3, 224, 224)),
+    "BERT-base": ("BertModel", (32, 128)),
+    "GPT-2": ("GPT2LMHeadModel", (8, 512)),
 }
 MOST_ERROR = 1.5  # Against f32, as a multiple of eager PyTorch's error.
 
 
+class Network(torch.nn.Module):
+    """A network of transformers', from one tensor to one."""
+
+    def __init__(self, class_name: str) -> None:
+        super().__init__()
+        kind = getattr(transformers, class_name)
+        self.inner = kind(kind.config_class(num_labels=1000, use_cache=False))
+
+    def forward(self, x: Any) -> Any:
+        return self.inner(x)[0]
+
+
 def prepared(name: str) -> tuple[Any, Any]:
-    make, shape = NETWORKS[name]
+    class_name, shape = NETWORKS[name]
     torch.manual_seed(0)
     with torch.device("cuda"):
-        model, x = make(), torch.randn(shape) if len(shape) == 4 else torch.randint(30000, shape)
+        model = Network(class_name)
+        x = torch.randn(shape) if len(shape) == 4 else torch.randint(30000, shape)
     for module in model.modules():  # Statistics of real activations keep the signal alive.
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1

@@ -95,62 +95,70 @@ def thin_kernels(base: Kernel, target: Target, n: int = 0) -> list[Kernel]:
     return [each for kernel in kernels for each in deepest(kernel, 2, target)]
 
 
-def warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
+def warp_kernels(base: Kernel, target: Target) -> list[Kernel]:
     """Large tiles and a small one, each with sums that leave registers for the rest."""
-    a, b, result = operands(base)
-    is_narrow = base.alignment and min(base.alignment[:2]) * a.type.size < VECTOR_BYTES
-    interleave = max(a.interleave, b.interleave, result.interleave)
+    a = operands(base)[0].type
+    is_narrow = base.alignment and min(base.alignment[:2]) * a.size < VECTOR_BYTES
+    interleave = max(each.interleave for each in operands(base))
     # Rows of 64 bytes keep two stages of a large tile within every target's shared memory.
-    k = max(min(64 // a.type.size, 32 if is_narrow else 64), 8, interleave) * a.type.per_unit
+    k = max(min(64 // a.size, 32 if is_narrow else 64), 8, interleave) * a.per_unit
     stages = 4 if "async_copy" in target.features else 2
-    shaped = (replace(base, threadblock=(m, n, k), warp=(*warp, k)) for m, n, *warp in WARP_TILES)
-    kernels = [each for kernel in shaped for each in deepest(kernel, stages, target)]
-
-    def largest_within(registers: int, rows: int) -> list[Kernel]:
-        fitting = (
-            x
-            for x in kernels
-            if _sum_registers(x, target) <= registers and x.threadblock[0] <= rows
-        )
-        return [next(fitting, kernels[-1])]
-
+    kernels = [x for tile in WARP_TILES for x in _tiled(base, tile, k, stages, target)]
     if not kernels:
-        return
-    large = []
+        return []
+    large = [] if is_narrow else _large_kernels(kernels, stages, target)
+    return list(dict.fromkeys([*large, _largest(kernels, 32, 64, target)]))
+
+
+def _tiled(base: Kernel, tile: Sequence[int], k: int, stages: int, target: Target) -> list[Kernel]:
+    m, n, *warp = tile
+    return deepest(replace(base, threadblock=(m, n, k), warp=(*warp, k)), stages, target)
+
+
+def _largest(kernels: list[Kernel], registers: int, rows: int, target: Target) -> Kernel:
+    fitting = (
+        x for x in kernels if _sum_registers(x, target) <= registers and x.threadblock[0] <= rows
+    )
+    return next(fitting, kernels[-1])
+
+
+def _large_kernels(kernels: list[Kernel], stages: int, target: Target) -> list[Kernel]:
+    base = kernels[0]
+    a, b, _ = matrices = operands(base)
+    is_simt, is_async = fit(base, target).instruction.op_class == "simt", stages > 2
+    is_lean = not is_simt and a.type.size == 2 and "load_matrix" in target.features
+    if base.kind == "convolution" and is_lean:  # Layers often have as few as 64 outputs.
+        return _tiled(base, (128, 64, 64, 32), 64 if is_async else 32, min(stages, 3), target)
     if (
-        base.kind != "plain" or interleave > 1 or base.precision == "tf32x3"
-    ):  # These need more registers.
-        large = largest_within(64, 128)
-    elif not is_narrow:
-        # SIMT's fragments are large, except in complex types, where each value is used four times.
-        is_simt = fit(kernels[0], target).instruction.op_class == "simt"
-        roomy = not is_simt or (a.type.size == 8 and a.type.part and stages > 2)
-        large = [_with_longer_k(each, target) for each in largest_within(128 if roomy else 64, 128)]
-        # Without matrix loads, or on waves of 64, its eight warps would run out of registers.
-        if not is_simt and a.type.size == 2 and "load_matrix" in target.features:
-            # Asynchronous copies of a row-major B need many addresses, so its k is shorter.
-            k, most = (32, stages) if b.row_major and stages > 2 else (64, min(stages, 3))
-            huge = replace(base, threadblock=(128, 256, k), warp=(64, 64, k))
-            large = deepest(huge, most, target) + large
-    yield from dict.fromkeys(([] if is_narrow else large) + largest_within(32, 64))
+        base.kind != "plain"
+        or base.precision == "tf32x3"
+        or any(x.interleave > 1 for x in matrices)
+    ):
+        return [_largest(kernels, 64, 128, target)]  # These need more registers.
+    # SIMT's fragments are large, except in complex types, where each value is used four times.
+    is_roomy = not is_simt or (a.type is CF32 and is_async)
+    large = _with_longer_k(_largest(kernels, 128 if is_roomy else 64, 128, target), target)
+    if not is_lean:  # The eight warps of a larger tile would run out of registers.
+        return [large]
+    # Asynchronous copies of a row-major B need many addresses, so its k is shorter.
+    k, most = (32, stages) if b.row_major and is_async else (64, min(stages, 3))
+    return [*_tiled(base, (128, 256, 64, 64), k, most, target), large]
 
 
 def _with_longer_k(kernel: Kernel, target: Target) -> Kernel:
-    """Where copies need no registers, 32 of k at a time halve the barriers of a wide type."""
-    (m, n, k), (warp_m, warp_n, _) = kernel.threadblock, kernel.warp
+    """Where copies need no registers, a longer k spares a wide float type many of its barriers."""
     schedule = fit(kernel, target)
-    unrolled = schedule.sums_per_lane * 32 * schedule.total.size
-    if k >= 32 or kernel.precision == "f16" or not schedule.a.type.is_float or kernel.stages < 3:
+    a, k, stages = schedule.a, 32, 3
+    if schedule.instruction.op_class == "simt":  # Only as much of k as can be unrolled.
+        k = min(k, MAX_UNROLLED_BYTES // (schedule.sums_per_lane * schedule.total.size))
+    if a.type is CF32:
+        stages = kernel.stages
+    would_spill = a.type.size == 8 and not a.row_major  # It needs an address for each k.
+    is_wide = a.type.is_float and kernel.precision != "f16" and kernel.threadblock[2] < k
+    if not is_wide or would_spill or kernel.stages < 3:
         return kernel
-    if schedule.a.type.size == 8 and not schedule.a.row_major:  # Its addresses would spill.
-        return kernel
-    if schedule.a.type is CF32:  # 32 is too long to unroll, and 8 spills.
-        doubled = replace(kernel, threadblock=(m, n, 16), warp=(warp_m, warp_n, 16))
-        return next(iter(deepest(doubled, kernel.stages, target)), kernel)
-    if schedule.instruction.op_class == "simt" and unrolled > MAX_UNROLLED_BYTES:
-        return kernel
-    longer = deepest(replace(kernel, threadblock=(m, n, 32), warp=(warp_m, warp_n, 32)), 3, target)
-    return next((each for each in longer if each.stages == 3), kernel)
+    longer = _tiled(kernel, (*kernel.threadblock[:2], *kernel.warp[:2]), k, stages, target)
+    return next((each for each in longer if each.stages >= 3), kernel)
 
 
 def _sum_registers(kernel: Kernel, target: Target) -> int:

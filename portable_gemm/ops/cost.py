@@ -14,6 +14,20 @@ from portable_gemm.description.values import ceil_div
 
 MIN_STEPS_IN_SLICE = 4
 
+MULTIPLIED_BYTES = 4096  # Multiply-adds in a cycle, times the size of an operand.
+LEAST_STEP = 190  # Cycles for a tile of k, however small.
+MISSING_ROW = 3.6  # Cycles to fill a row that lies past the edge with zeros.
+STRADDLING_ROW = 4.5  # Cycles to load a row that starts within a sector.
+CACHE_BYTES = 64  # In a cycle, for each processor, when all are loading.
+MEMORY_BYTES = 14  # Likewise, from device memory.
+STORED_BYTES = 43  # In a cycle of the epilogue.
+ACTIVATION = 1.6  # How much longer an epilogue takes with one.
+REDUCTION = 3300  # Cycles that split-K's second kernel adds, besides its bytes.
+PARTIAL_BYTES = 5.4  # In a cycle, of split-K's partial sums.
+LOCKSTEP = 1.09  # How much longer blocks take in a cluster, waiting for each other.
+ENERGY = 0.0069  # Cycles lost to the power limit for each byte received.
+OVERLAP = 6  # The higher, the better the limits hide behind the greatest of them.
+
 
 class Size(NamedTuple):
     m: int
@@ -28,25 +42,6 @@ class Size(NamedTuple):
         return swapped if kernel.swap_operands else self
 
 
-class Rates(NamedTuple):
-    multiplied_bytes: float = 4096  # Multiply-adds in a cycle, times the size of an operand.
-    least_step: float = 190  # Cycles for a tile of k, however small.
-    missing_row: float = 3.6  # Cycles to fill a row that lies past the edge with zeros.
-    straddling_row: float = 4.5  # Cycles to load a row that starts within a sector.
-    cache_bytes: float = 64  # In a cycle, for each processor, when all are loading.
-    memory_bytes: float = 14  # Likewise, from device memory.
-    stored_bytes: float = 43  # In a cycle of the epilogue.
-    activation: float = 1.6  # How much longer an epilogue takes with one.
-    reduction: float = 3300  # Cycles that split-K's second kernel adds, besides its bytes.
-    partial_bytes: float = 5.4  # In a cycle, of split-K's partial sums.
-    lockstep: float = 1.09  # How much longer blocks take in a cluster, waiting for each other.
-    energy: float = 0.0069  # Cycles lost to the power limit for each byte received.
-    overlap: float = 6  # The higher, the better the limits hide behind the greatest of them.
-
-
-RATES = Rates()
-
-
 def filling_slices(size: Size, kernel: Kernel, target: Target) -> int:
     """As many slices of k as give each processor one block."""
     idle = target.processors // _tiles(size, kernel)
@@ -59,7 +54,7 @@ def _tiles(size: Size, kernel: Kernel) -> int:
     return max(1, clusters * cluster_m * cluster_n * size.batches)
 
 
-def cycles(size: Size, schedule: Schedule, slices: int, rates: Rates = RATES) -> float:
+def cycles(size: Size, schedule: Schedule, slices: int) -> float:
     """`size` is as the kernel sees it."""
     kernel, processors = schedule.kernel, schedule.target.processors
     (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = schedule.tile, kernel.cluster
@@ -69,7 +64,7 @@ def cycles(size: Size, schedule: Schedule, slices: int, rates: Rates = RATES) ->
     waves = ceil_div(blocks, processors)
     steps = ceil_div(ceil_div(k, tile_k), slices)
 
-    multiplying = tile_m * tile_n * tile_k * element / rates.multiplied_bytes
+    multiplying = tile_m * tile_n * tile_k * element / MULTIPLIED_BYTES
     if not schedule.specialised:  # Its rates vary too much from card to card to say more than this.
         depth = steps * tile_k * element + 128 + 512 * (slices > 1)  # With the epilogue's share.
         return waves * (tile_m * tile_n + 32 * (tile_m + tile_n)) * depth
@@ -77,18 +72,16 @@ def cycles(size: Size, schedule: Schedule, slices: int, rates: Rates = RATES) ->
     slow_rows = a_straddles * tile_m / cluster_n + b_straddles * tile_n / cluster_m
     step = max(
         multiplying,
-        rates.straddling_row * slow_rows,
-        rates.least_step + rates.missing_row * missing_rows,
+        STRADDLING_ROW * slow_rows,
+        LEAST_STEP + MISSING_ROW * missing_rows,
     )
     written = schedule.total.size if slices > 1 else result
-    epilogue = min(tile_m, m) * min(tile_n, n) * written / rates.stored_bytes
+    epilogue = min(tile_m, m) * min(tile_n, n) * written / STORED_BYTES
     if kernel.activation:
-        epilogue *= rates.activation
+        epilogue *= ACTIVATION
     if not schedule.stores_by_tensor_map:
         epilogue *= 2
-    if (
-        kernel.ping_pong
-    ):  # One consumer takes twice as long over a tile, while the other multiplies.
+    if kernel.ping_pong:  # One consumer takes twice as long over a tile, as the other multiplies.
         busy = max(waves * steps * step, waves * epilogue) + 2 * epilogue
     else:
         busy = waves * (steps * step + epilogue)
@@ -99,10 +92,10 @@ def cycles(size: Size, schedule: Schedule, slices: int, rates: Rates = RATES) ->
     received = blocks * steps * schedule.stage_bytes / processors
     stored = batches * m * n * result / processors
     needed = batches * (m + n) * k * element / processors + stored
-    limits = busy, loaded / rates.cache_bytes, needed / rates.memory_bytes
-    total = math.pow(sum(limit**rates.overlap for limit in limits), 1 / rates.overlap)
+    limits = busy, loaded / CACHE_BYTES, needed / MEMORY_BYTES
+    total = math.pow(sum(limit**OVERLAP for limit in limits), 1 / OVERLAP)
     if slices > 1:
-        total += rates.reduction + stored / result * written * slices / rates.partial_bytes
+        total += REDUCTION + stored / result * written * slices / PARTIAL_BYTES
     if cluster_m * cluster_n > 1:
-        total *= rates.lockstep
-    return total + rates.energy * received
+        total *= LOCKSTEP
+    return total + ENERGY * received

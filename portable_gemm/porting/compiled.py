@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 from portable_gemm.errors import ArgumentError
 from portable_gemm.porting.graph_fusion import fuse
 from portable_gemm.porting.graph_patterns import value_of
+from portable_gemm.runtime.selection import current_choice, overridden
 
 aten = torch.ops.aten
 # Besides the pointwise ones: operators that take any strides, and keep channels last.
@@ -26,17 +27,45 @@ def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
     """Products run on our fused kernels, and everything else on PyTorch's eager ones."""
     if settings:
         raise ArgumentError(f"the portable_gemm backend takes no {' or '.join(settings)}")
-    compiler = aot_autograd(fw_compiler=_rewritten, keep_inference_input_mutations=True)
+    passes = _Passes()
+    compiler = aot_autograd(
+        fw_compiler=passes.forward, bw_compiler=passes.backward, keep_inference_input_mutations=True
+    )
     return compiler(module, inputs)
 
 
-def _rewritten(module: GraphModule, _inputs: Sequence[Any]) -> Any:
+class _Passes:
+    """A backward pass may run in autograd's own thread, which knows nothing of `pg.use`.
+
+    It therefore takes the backend and target of the latest forward pass.
+    """
+
+    def forward(self, module: GraphModule, _inputs: Sequence[Any]) -> Any:
+        rewritten = _rewritten(module)
+
+        def run(*inputs: Any) -> Any:
+            self._choice = current_choice()
+            return rewritten(*inputs)
+
+        return make_boxed_func(run)
+
+    def backward(self, module: GraphModule, _inputs: Sequence[Any]) -> Any:
+        rewritten = _rewritten(module)
+
+        def run(*inputs: Any) -> Any:
+            with overridden(*self._choice):
+                return rewritten(*inputs)
+
+        return make_boxed_func(run)
+
+
+def _rewritten(module: GraphModule) -> Any:
     graph = module.graph
     _drop_needless_copies(graph)
     _restore_strides(graph, fuse(graph))
     graph.lint()
     module.recompile()
-    return make_boxed_func(module.forward)
+    return module.forward
 
 
 def _drop_needless_copies(graph: Graph) -> None:

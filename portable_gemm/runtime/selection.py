@@ -55,12 +55,16 @@ def use(backend: str | None = None, target: str | os.PathLike[str] | None = None
     What is left out stays as it was.
     """
     outer_backend, outer_target = _overrides.get()
-    token = _overrides.set(
-        (
-            outer_backend if backend is None else parse_name("backend", backend, _BACKENDS),
-            outer_target if target is None else find_target(target),
-        )
-    )
+    with overridden(
+        outer_backend if backend is None else parse_name("backend", backend, _BACKENDS),
+        outer_target if target is None else find_target(target),
+    ):
+        yield
+
+
+@contextmanager
+def overridden(backend: str | None, target: Target | None) -> Iterator[None]:
+    token = _overrides.set((backend, target))
     try:
         yield
     finally:
