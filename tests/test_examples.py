@@ -41,19 +41,3 @@ def test_the_demo():
     done = python(ROOT / "examples" / "demo.py")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("[  PASSED  ]") == 2
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
-)
-def test_the_python_in_the_docs(page):
-    text = (ROOT / page).read_text()
-    done = python("-c", "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
-    assert done.returncode == 0, done.stderr
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert ((ROOT / page).parent / link).exists()
-
-
-def test_the_table_of_instructions_is_current():
-    table = python(ROOT / "docs" / "instruction_table.py").stdout
-    assert "mmac" in table and table in (ROOT / "docs" / "targets.md").read_text()

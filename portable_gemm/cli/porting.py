@@ -16,9 +16,8 @@ from portable_gemm import porting
 from portable_gemm.cli.common import CHECK_FAILED, BackendOption, TargetOption
 from portable_gemm.errors import ArgumentError
 from portable_gemm.files import require_writable, write_output
-from portable_gemm.ops.parallel import started
 from portable_gemm.porting import page, reports
-from portable_gemm.porting.replay import planned_again
+from portable_gemm.porting.production import planned_products
 from portable_gemm.runtime.cache import cache_folder, prepare_folder
 from portable_gemm.runtime.selection import current_choice, locate, use
 
@@ -96,11 +95,6 @@ def warm(record: RecordFile, backend: BackendOption = None, target: TargetOption
         calls = planned_products(loaded)
     kernels = {getattr(step, "program", None) for call in calls for step in call.recipe.steps}
     print(f"{len(kernels - {None})} kernels for {len(calls)} products are in {cache_folder()}")
-
-
-def planned_products(record: porting.Record) -> list[Any]:
-    with started(lambda each: planned_again(each, record), record.products) as calls:
-        return [each.result() for each in calls]
 
 
 @contextlib.contextmanager

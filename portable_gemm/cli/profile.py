@@ -10,12 +10,11 @@ from rich.console import Console
 from rich.progress import track
 
 from portable_gemm.cli.common import CHECK_FAILED, BackendOption, TargetOption
-from portable_gemm.cli.porting import planned_products
 from portable_gemm.description.values import parse_flag, parse_name
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.dispatch import forget_calls
 from portable_gemm.ops.tuning import problem_key, save_tuning
-from portable_gemm.porting import replay
+from portable_gemm.porting import production
 from portable_gemm.porting.records import Record, is_record
 from portable_gemm.profiler import reports, table
 from portable_gemm.profiler.measure import gpu_trials, measure
@@ -175,10 +174,10 @@ def tune(
             if workload.name == table.kernel_summary(None):
                 print(f"{workload}: a depthwise convolution has nothing to tune")
                 continue
-            is_recorded = isinstance(workload, replay.RecordedWorkload)
+            is_recorded = isinstance(workload, production.RecordedWorkload)
             with use(target=workload.target):
                 own = locate(current_choice())
-                found = search(workload, own, is_recorded and replay.trials().RecordedTrial)
+                found = search(workload, own, is_recorded and production.trials().RecordedTrial)
             path = save_tuning(
                 own.runtime.device,
                 problem_key(found.best, size_of(workload), own.target),
@@ -216,8 +215,7 @@ def _groups(
             "workloads bring their own problems, so flags for a problem cannot go with them"
         )
     if file and is_record(file):
-        record = Record.load(file)
-        return [Group("", replay.workloads_of(record, planned_products(record)))]
+        return [Group("", production.workloads_of(Record.load(file)))]
     known = {each.name: each for each in read_groups(file or BENCHMARK)}
     return [known[parse_name("group", name, dict.fromkeys(known, ()))] for name in names or known]
 
@@ -255,8 +253,8 @@ def _measure_groups(
     for group in groups:
         measurements = []
         for workload in _with_progress(group.workloads, group.name):
-            is_recorded = isinstance(workload, replay.RecordedWorkload)
-            found = (replay.measure_recorded if is_recorded else measure)(workload, effort)
+            is_recorded = isinstance(workload, production.RecordedWorkload)
+            found = (production.measure_recorded if is_recorded else measure)(workload, effort)
             measurements.append(found)
             print(table.row(found, effort.verify), flush=True)
             rows.append(

@@ -1,40 +1,22 @@
-"""Makes a record's products again, on data of their own, to compile, verify or time them."""
+"""Makes a record's products again, on data of their own."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from portable_gemm.description.elements import parse_type
-from portable_gemm.description.schedule import VECTOR_BYTES, fit
+from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.typing_rules import multiplied_type
-from portable_gemm.description.values import format_shape
-from portable_gemm.errors import ArgumentError, OutOfMemoryError, requiring
+from portable_gemm.errors import ArgumentError, OutOfMemoryError
 from portable_gemm.ops.arrays import View
 from portable_gemm.ops.convolution import Settings
 from portable_gemm.porting.comparison import OWN_SHARE, TOLERANCES
 from portable_gemm.porting.products import ARRAY_NAMES, Product
-from portable_gemm.porting.recorder import kernel_name
-from portable_gemm.porting.records import Layout, Record, RecordedProduct
+from portable_gemm.porting.records import Layout, RecordedProduct
 from portable_gemm.porting.sampling import own_error
-from portable_gemm.profiler.measure import Measurement
-from portable_gemm.profiler.workloads import Effort, Workload
-from portable_gemm.runtime.selection import current_choice, locate
+from portable_gemm.runtime.selection import current_choice
 
 _SETTINGS = {"gemm": {"alpha", "beta", "precision"}, "conv2d": {*Settings._fields[:7]}}
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecordedWorkload(Workload):
-    """Its size and layouts are those of the product as the kernel sees it."""
-
-    recorded: RecordedProduct
-
-    def __str__(self) -> str:
-        operation, (_, w, *_), _, calls = self.recorded
-        taps = f" conv {format_shape(w.shape[2:])}" if w and operation == "conv2d" else ""
-        return f"{super().__str__()}{taps}" + f" ({calls} calls)" * (calls > 1)
 
 
 def view_of_layout(layout: Layout) -> View:
@@ -75,32 +57,6 @@ def made_again(recorded: RecordedProduct, make: Any = host_array) -> Product:
     return Product(operation, tuple(x and make(view_of_layout(x)) for x in layouts), settings)
 
 
-def planned_again(recorded: RecordedProduct, record: Record) -> Any:
-    """Compiles its kernels. Host arrays reach a GPU as dense copies, which may need other ones."""
-    on_host = locate(current_choice()).runtime.is_emulated or record.run.framework != "torch"
-    make = host_array if on_host else trials().device_array
-    return made_again(recorded, make).planned(current_choice())
-
-
-def workloads_of(record: Record, calls: Sequence[Any]) -> list[Workload]:
-    """`calls` are the record's products, planned again."""
-    return [
-        RecordedWorkload(
-            (problem.m, problem.n, problem.k),
-            *(problem.a.operand(True), problem.b.operand(False), problem.d.operand(True)),
-            batch=problem.batches,
-            alpha=recorded.settings.get("alpha", 1),
-            beta=recorded.settings.get("beta", 1) if problem.c else 0,
-            bias=bool(problem.bias),
-            precision=recorded.settings.get("precision"),
-            name=kernel_name(call),
-            recorded=recorded,
-        )
-        for recorded, call in zip(record.products, calls, strict=True)
-        if not (problem := call.problem.simplified()).is_empty and problem.k
-    ]
-
-
 def failure_of(product: Product) -> str | None:
     """Runs it, and holds a sample of the result against float64."""
     operand = parse_type("an operand", product.arrays[0].dtype)
@@ -108,25 +64,3 @@ def failure_of(product: Product) -> str | None:
     error = own_error(product, product.run(current_choice()))
     is_wrong = error > TOLERANCES.get(precision, 0) * OWN_SHARE
     return f"its relative error is {error:.1e}" if is_wrong else None
-
-
-def measure_recorded(workload: Any, effort: Effort) -> Measurement:
-    location, times = locate(current_choice()), []
-    if location.runtime.is_emulated:
-        product = made_again(workload.recorded, lambda view: host_array(view, filled=True))
-    else:
-        trial = trials().RecordedTrial(workload, location.runtime)
-        product = trial.product()
-    kernel = product.planned(current_choice()).kernel
-    failure = failure_of(product) if effort.verify else None
-    if not (failure or location.runtime.is_emulated):
-        times = trial.race(effort)
-    schedule = fit(kernel, location.target) if kernel else None
-    return Measurement(workload, kernel, schedule, failure, *times)
-
-
-def trials() -> Any:
-    """The module that needs PyTorch."""
-    with requiring("torch"):
-        from portable_gemm.porting import replay_trial
-    return replay_trial

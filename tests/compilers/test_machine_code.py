@@ -3,6 +3,7 @@
 import functools
 import re
 import subprocess
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -19,6 +20,8 @@ from portable_gemm.lowering.source import (
     lower_repack,
 )
 from portable_gemm.ops.pickable import pickable_kernels
+from portable_gemm.runtime.cache import cached
+from portable_gemm.runtime.compiler import Compiled
 from portable_gemm.runtime.emulator import emulator_text
 from portable_gemm.runtime.hip_compilers import Clang, Hiprtc
 from portable_gemm.runtime.nvrtc import nvrtc
@@ -45,6 +48,19 @@ def clang():
     return Clang(["clang-22", "-flax-vector-conversions=none"])
 
 
+def remembered(compiler, source, architecture):
+    """Through the cache, log and all, so that a rerun with --kernel-cache compiles what changed."""
+    flags = compiler.flags(architecture)
+
+    def run():
+        binary, log = compiler.run(source, flags)
+        return log.encode() + b"\0" + binary
+
+    key = ["with its log", compiler.name, compiler.version, *flags, source]
+    log, _, binary = cached(key, run).partition(b"\0")
+    return Compiled(binary, log.decode())
+
+
 class Built:
     def __init__(self, program, folder, compiler=None, spelling=1):
         target, source = program.target, program.source
@@ -59,7 +75,7 @@ class Built:
             )
         is_cuda = target.language == "cuda"
         compiler = compiler or (nvrtc() if is_cuda else clang())
-        compiled = compiler.run(source, compiler.flags(architecture))
+        compiled = remembered(compiler, source, architecture)
         self.log, self.resources = compiled.log, compiler.resources(compiled)
         (folder / "binary").write_bytes(compiled.binary)
         self._reader = [CONDA / "bin" / "nvdisasm", "-c"] if is_cuda else ["llvm-objdump-22", "-d"]
@@ -67,7 +83,12 @@ class Built:
 
     @functools.cached_property
     def code(self):
-        return subprocess.check_output([*self._reader, self._file], text=True)
+        def read():
+            return zlib.compress(subprocess.check_output([*self._reader, self._file]), 1)
+
+        return zlib.decompress(
+            cached(["disassembly", self._file.read_bytes().hex()], read)
+        ).decode()
 
     def holds_instruction_of(self, schedule):
         """Disassembling takes longer than compiling, and SIMT has no instruction to lose."""

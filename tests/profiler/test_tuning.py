@@ -85,6 +85,17 @@ def test_the_emulator_refuses_to_tune(command):
     assert status == 2 and "needs a GPU" in errors
 
 
+def test_a_call_never_tunes(launches, monkeypatch, tmp_path):
+    """So the user's arrays meet one launch. `tune` takes sizes, and makes data of its own."""
+    monkeypatch.setenv("PORTABLE_GEMM_CACHE_DIR", str(tmp_path))
+    for target in ("sm75", "gfx928"):
+        a, c = whole(24, 40), whole(24, 24)
+        wanted = a @ a.T + c
+        with pg.use(target=target):
+            assert (pg.gemm(a, a.T, c, out=c) == wanted).all()
+    assert len(launches) == 2 and not list(tmp_path.glob("tuning*"))
+
+
 @pytest.mark.gpu
 def test_tuning_on_the_card(command):
     status, output, errors = command("tune", "--backend=cuda", "--m=200", "--n=264", "--k=2056")

@@ -101,7 +101,8 @@ for m in range(1, 2049):
 
     def entries():
         assert python("-c", script, PORTABLE_GEMM_TARGET=target).returncode == 0
-        return {(path.name, path.stat().st_ino) for path in (folder / "binaries").iterdir()}
+        paths = (folder / "binaries").iterdir()
+        return {(path.name, path.stat().st_ino) for path in paths if path.suffix != ".alias"}
 
     first = entries()
     assert len(first) <= 1 + 10  # One of them is the emulator itself.

@@ -1,0 +1,76 @@
+"""Compiles and measures a record's products, for `warm`, `profile` and `tune`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from portable_gemm.description.schedule import fit
+from portable_gemm.description.values import format_shape
+from portable_gemm.errors import requiring
+from portable_gemm.ops.parallel import started
+from portable_gemm.porting.recorder import kernel_name
+from portable_gemm.porting.records import Record, RecordedProduct
+from portable_gemm.porting.replay import failure_of, host_array, made_again
+from portable_gemm.profiler.measure import Measurement
+from portable_gemm.profiler.workloads import Effort, Workload
+from portable_gemm.runtime.selection import current_choice, locate
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedWorkload(Workload):
+    """Its size and layouts are those of the product as the kernel sees it."""
+
+    recorded: RecordedProduct
+
+    def __str__(self) -> str:
+        operation, (_, w, *_), _, calls = self.recorded
+        taps = f" conv {format_shape(w.shape[2:])}" if w and operation == "conv2d" else ""
+        return f"{super().__str__()}{taps}" + f" ({calls} calls)" * (calls > 1)
+
+
+def planned_products(record: Record) -> list[Any]:
+    """Compiles their kernels. Host arrays reach a GPU as dense copies, which may need others."""
+    choice = current_choice()
+    on_host = locate(choice).runtime.is_emulated or record.run.framework != "torch"
+    make = host_array if on_host else trials().device_array
+    with started(lambda each: made_again(each, make).planned(choice), record.products) as calls:
+        return [each.result() for each in calls]
+
+
+def workloads_of(record: Record) -> list[Workload]:
+    return [
+        RecordedWorkload(
+            (problem.m, problem.n, problem.k),
+            *(problem.a.operand(True), problem.b.operand(False), problem.d.operand(True)),
+            batch=problem.batches,
+            alpha=recorded.settings.get("alpha", 1),
+            beta=recorded.settings.get("beta", 1) if problem.c else 0,
+            bias=bool(problem.bias),
+            precision=recorded.settings.get("precision"),
+            name=kernel_name(call),
+            recorded=recorded,
+        )
+        for recorded, call in zip(record.products, planned_products(record), strict=True)
+        if not (problem := call.problem.simplified()).is_empty and problem.k
+    ]
+
+
+def measure_recorded(workload: Any, effort: Effort) -> Measurement:
+    location, times = locate(current_choice()), []
+    if location.runtime.is_emulated:
+        product = made_again(workload.recorded, lambda view: host_array(view, filled=True))
+    else:
+        trial = trials().RecordedTrial(workload, location.runtime)
+        product = trial.product()
+    kernel = product.planned(current_choice()).kernel
+    failure = failure_of(product) if effort.verify else None
+    if not (failure or location.runtime.is_emulated):
+        times = trial.race(effort)
+    schedule = fit(kernel, location.target) if kernel else None
+    return Measurement(workload, kernel, schedule, failure, *times)
+
+
+def trials() -> Any:
+    """The module that needs PyTorch."""
+    with requiring("torch"):
+        from portable_gemm.porting import replay_trial
+    return replay_trial

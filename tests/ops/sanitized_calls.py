@@ -1,0 +1,81 @@
+"""Each family of kernels at ragged sizes, for compute-sanitizer to watch.
+
+With --planted, it runs one kernel that has lost a barrier and its test for the edge.
+"""
+
+import re
+import sys
+from dataclasses import replace
+
+import cupy
+from support import whole
+
+import portable_gemm as pg
+from portable_gemm.description.schedule import fit
+from portable_gemm.description.target import find_target
+from portable_gemm.errors import UnsupportedError
+from portable_gemm.ops.parallel import started
+from portable_gemm.runtime.cuda import CudaRuntime
+from portable_gemm.suite import check
+from portable_gemm.suite.cases import builtin_cases
+
+CASES = {
+    "sm60": r"f16_odd|simt_tnt",
+    "sm70": r"f16_odd|best_nt",
+    "sm75": r"f16_whole|s8_odd|\.b1|gemm_thin",
+    "sm90": r"gemm_ragged\.(f16|tf32|f32|spec)|gemm_split_k|array|planar_cf16|f64_odd|three_passes"
+    r"|interleaved_4|gemm_specialised\.(f16_row_column|f32.*tf32x3_128x128|s8.*_64x64)"
+    r"|gemm_warp\.f16_row_column",
+}
+
+
+def run_case(target, case):
+    with pg.use("cuda", target):
+        try:
+            fit(case.kernel, find_target(target))
+        except UnsupportedError:
+            return 0
+        assert not check.failures(case), case.name
+        return 1
+
+
+def convolutions():
+    for channels, groups, taps in ((3, 1, 3), (24, 1, 3), (24, 1, 1), (24, 24, 3), (5, 5, 3)):
+        x, w = whole(2, 13, 11, channels), whole(channels, channels // groups, taps, taps)
+        for each in (x.transpose(0, 3, 1, 2), x.transpose(0, 3, 1, 2).copy()):
+            pg.conv2d(each, w, whole(channels), padding=taps // 2, groups=groups)
+
+
+def run_planted():
+    compile_program = CudaRuntime.compile
+
+    def faulty(runtime, program):
+        source = program.source.replace("block_barrier();  // The stage to read", "//")
+        source = source.replace(
+            "mn < mn_left &&", "" if "memcheck" in sys.argv else "mn < mn_left &&"
+        )
+        return compile_program(runtime, replace(program, source=source))
+
+    CudaRuntime.compile = faulty
+    with pg.use("cuda", "sm75"):
+        pg.gemm(whole(33, 256), whole(40, 256).T)
+
+
+if __name__ == "__main__":
+    cupy.cuda.set_allocator(None)  # In a pool, an access just past an array would go unseen.
+    if "--planted" in sys.argv:
+        run_planted()
+        sys.exit()
+    chosen = [
+        (target, case)
+        for target, pattern in CASES.items()
+        for case in builtin_cases(find_target(target))
+        if re.search(pattern, case.name)
+    ]
+    if "--compile" in sys.argv:
+        with started(lambda each: run_case(*each), chosen) as runs:
+            print(sum(each.result() for each in runs), "cases")
+    else:
+        print(sum(run_case(*each) for each in chosen), "cases")
+    with pg.use("cuda"):
+        convolutions()

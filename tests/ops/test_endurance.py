@@ -1,0 +1,83 @@
+"""What only a long run, or a tool that watches a real card, can show."""
+
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import ROOT, python
+
+import portable_gemm as pg
+from portable_gemm.ops import dispatch, recipe
+
+CALLS = Path(__file__).with_name("sanitized_calls.py")
+
+
+def sanitized(tool, *arguments):
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--print-limit", "8"]
+    return subprocess.run(
+        [*command, sys.executable, CALLS, *arguments],
+        env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_is_clean(tool):
+    assert python(CALLS, "--compile").returncode == 0
+    done = sanitized(tool)
+    assert done.returncode == 0 and " cases" in done.stdout, done.stdout[-6000:]
+    assert " 0 errors" in done.stdout.replace("(", " ")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "tool, finding", [("memcheck", "Invalid __global__"), ("racecheck", "Race")]
+)
+def test_the_sanitizer_sees_a_planted_fault(tool, finding):
+    assert finding in sanitized(tool, "--planted", tool).stdout
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.gpu
+def test_memory_stays_flat_over_100_000_calls(torch):
+    """Shapes and addresses do not repeat for long, so a cache with no bound would keep growing."""
+    pool, generator = torch.ones(1 << 24, device="cuda").half(), random.Random(0)
+    host, device = [], []
+    with pg.use("cuda", "sm80"):
+        for _ in range(10_000):
+            m, n, k = (8 * generator.randint(1, 48) for _ in range(3))
+            for _ in range(10):
+                a, b = (
+                    pool.as_strided((x, k), (k, 1), 8 * generator.randrange(1 << 20))
+                    for x in (m, n)
+                )
+                result = pg.gemm(a, b.T)
+            host.append(resident_bytes())
+            device.append(torch.cuda.memory_reserved())
+    assert (result == k).all()
+    print(f"peak bytes in each half: host {max(host[:5000])}, {max(host)}; device {device[5000]}")
+    assert max(host) < max(host[:5000]) + (16 << 20) and max(device) == device[5000]
+
+
+def test_the_caches_of_calls_have_bounds(monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_CALLS", 8)
+    pool = np.ones(1 << 14, np.float16)
+    for m in range(1, 30):
+        pg.gemm(pool[: 8 * m].reshape(m, 8), pool[:64].reshape(8, 8))
+        assert len(dispatch._calls) <= 8
+    for start in range(0, 8 * 300, 8):
+        pg.gemm(pool[start : start + 8].reshape(1, 8), pool[:64].reshape(8, 8))
+    kept = [len(each.recipe._bound) for each in dispatch._calls.values()]
+    assert 1 < max(kept) <= recipe.MAX_BOUND_CALLS
