@@ -89,7 +89,8 @@ def test_the_readmes_demo(tmp_path):
 def test_the_links(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
     for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        assert (path := folder / (file or page)).exists(), file
+        path = folder / (file or page)
+        assert path.exists(), file
         titles = re.findall(r"(?m)^#+ (.*)", path.read_text()) if heading else [""]
         assert heading in (re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles)
 

@@ -48,7 +48,7 @@ def port(
     target: TargetOption = None,
 ) -> None:
     """Run a model once, and record it layer by layer."""
-    require_writable(output, apart_from=[Path(model), inputs])
+    require_writable(output, apart_from=[Path(model), Path(model.rpartition(":")[0]), inputs])
     settings: dict[str, Any] = {"dtype": dtype, "precision": precision, "shape": shape}
     settings |= {"seed": seed, "strict": strict, "trust_remote_code": trust_remote_code}
     with _progress() as progress:

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from portable_gemm.description.elements import F16, OPERAND_TYPES, S4, S8, U4, U8, Operand
 from portable_gemm.description.kernel import (
-    KINDS,
     SPLIT_K_MODES,
     Kernel,
     accumulator_type,
@@ -83,7 +82,7 @@ def _own_kernels() -> Iterator[Kernel]:
 
 
 def _bases() -> Iterator[Kernel]:
-    for element, kind in itertools.product(OPERAND_TYPES, KINDS):
+    for element, kind in itertools.product(OPERAND_TYPES, ("plain", "array", "planar")):
         if kind == "plain" or (element.per_unit == 1 and not (kind == "planar" and element.part)):
             for base in base_kernels(element, kind):
                 yield from _variants(base)

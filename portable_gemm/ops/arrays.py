@@ -305,7 +305,16 @@ class TorchKind(Kind):
     def needs_gradient(self, array: Any) -> bool:
         if array.requires_grad and self.torch.is_grad_enabled():
             return True
+        if self._forward_ad._current_level < 0 or self._is_below_autograd():
+            return False
         return self._forward_ad.unpack_dual(array).tangent is not None
+
+    def _is_below_autograd(self) -> bool:
+        """As within an operator, whose tangents PyTorch has already seen to."""
+        core = self.torch._C
+        return bool(
+            core._dispatch_tls_is_dispatch_key_excluded(core.DispatchKey.AutogradFunctionality)
+        )
 
     def note_written(self, array: Any) -> None:
         # Autograd must notice if it had saved the old values for a backward pass.

@@ -1,6 +1,7 @@
 """Records a call for PyTorch's autograd. The backward products run on our kernels too."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,9 +9,7 @@ from torch.nn import functional
 
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.call import OUT
-from portable_gemm.ops.dispatch import Keywords, dispatch
-from portable_gemm.ops.options import parse_options
-from portable_gemm.runtime.selection import Choice
+from portable_gemm.ops.options import Keywords, parse_options
 
 ACTIVATIONS: dict[str, Any] = {
     "relu": functional.relu,
@@ -21,7 +20,8 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-def recorded(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> Any:
+def recorded(multiply: Callable[..., Any], values: tuple[Any, ...], keywords: Keywords) -> Any:
+    """`multiply` makes a call from values and keywords, on the backend and target of this one."""
     tensors = [x for x in values[:OUT] if x is not None]
     if values[OUT] is not None:
         raise ArgumentError("out= cannot record gradients; leave it out, or use torch.no_grad()")
@@ -33,37 +33,35 @@ def recorded(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> Any
         raise ArgumentError("gemm does not record forward-mode gradients")
     if keywords.kernel and any(keywords.kernel.conjugate):
         raise ArgumentError("a kernel that conjugates cannot record gradients; use Tensor.conj()")
-    return _Gemm.apply(*values[:OUT], *values[OUT + 1 :], choice, keywords)
+    return _Gemm.apply(*values[:OUT], *values[OUT + 1 :], multiply, keywords)
 
 
 class _Gemm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
-        *tensors, alpha, beta, choice, keywords = arguments
+        *tensors, alpha, beta, multiply, keywords = arguments
         ctx.save_for_backward(*tensors)
         scalars = [x.clone() if hasattr(x, "clone") else x for x in (alpha, beta)]
-        ctx.settings = *scalars, choice, parse_options(*keywords)
-        return dispatch(choice, (*tensors, None, alpha, beta), keywords)
+        ctx.settings = *scalars, multiply, parse_options(*keywords)
+        return multiply((*tensors, None, alpha, beta), keywords)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Any) -> Any:
         a, b, c, bias = ctx.saved_tensors
-        alpha, beta, choice, options = ctx.settings
+        alpha, beta, multiply, options = ctx.settings
         precision = options.precision
         alpha, beta = (x.conj() if hasattr(x, "conj") else x.conjugate() for x in (alpha, beta))
 
         def product(x: Any, y: Any) -> Any:
-            return dispatch(
-                choice, (x, y, None, None, None, alpha, 1), Keywords(precision=precision)
-            )
+            return multiply((x, y, None, None, None, alpha, 1), Keywords(precision=precision))
 
         if options.activation:  # The fused kernel kept no input for it, so that is computed again.
             keywords = Keywords(out_dtype=gradient.dtype, precision=precision)
-            before = dispatch(choice, (a, b, c, bias, None, alpha, beta), keywords)
+            before = multiply((a, b, c, bias, None, alpha, beta), keywords)
+            for_second_derivative = torch.is_grad_enabled()
             with torch.enable_grad():
                 after = ACTIVATIONS[options.activation](before.requires_grad_())
-            (gradient,) = torch.autograd.grad(after, before, gradient)
+            (gradient,) = torch.autograd.grad(after, before, gradient, None, for_second_derivative)
 
         rows, columns, full = a, b, gradient
         if b.dim() == 1:

@@ -1,7 +1,8 @@
 """Finds the Call for given arrays, after turning any that need it into ones that a Call takes."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from portable_gemm.description.kernel import operands
 from portable_gemm.ops.arrays import Signature, kind_of_type
 from portable_gemm.ops.call import NAMES, OUT, Call
 from portable_gemm.ops.inputs import needs_gradient, plain_array, plain_scalar, returned, view_of
-from portable_gemm.ops.options import epilogue_type, parse_options
+from portable_gemm.ops.options import Keywords, epilogue_type, parse_options
 from portable_gemm.ops.packed import empty_packed
 from portable_gemm.ops.shapes import result_shape
 from portable_gemm.runtime.selection import Choice, locate
@@ -18,16 +19,6 @@ MAX_CALLS = 2048
 
 _ABSENT, _NUMBER = (0, None), (0, (None, "number"))
 _calls: dict[tuple[Any, ...], Any] = {}  # Convolutions are kept here too.
-
-
-class Keywords(NamedTuple):
-    """As the caller spelt them. They are parsed only when a call is new."""
-
-    activation: Any = None
-    out_dtype: Any = None
-    precision: Any = None
-    split_k: Any = None
-    kernel: Any = None
 
 
 class _Inspectors(dict[type, Any]):
@@ -98,7 +89,7 @@ def _first_call(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> 
     if needs_gradient(plain):
         from portable_gemm.ops.autograd import recorded  # It imports PyTorch.
 
-        return recorded(choice, plain, keywords)
+        return recorded(functools.partial(dispatch, choice), plain, keywords)
     result = find_call(choice, plain, keywords)(inspect(plain)[0], *plain[OUT:])
     return returned(result, values[0], values[OUT])
 

@@ -7,14 +7,13 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops.arrays import kind_of
 from portable_gemm.ops.call import NAMES, OUT
 from portable_gemm.ops.dispatch import (
-    Keywords,
     dispatch,
     find_call,
     inspect,
     known_call,
     made_plain,
 )
-from portable_gemm.ops.options import parse_options, parse_scalar
+from portable_gemm.ops.options import Keywords, parse_options, parse_scalar
 from portable_gemm.runtime.selection import Choice, current_choice
 
 MAX_PLAN_SIGNATURES = 64

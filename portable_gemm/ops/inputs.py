@@ -23,11 +23,18 @@ def needs_gradient(values: Any) -> bool:
 
 def plain_array(name: str, array: Any) -> Any:
     """An array of a known kind whose memory holds its values. It is a copy only if it must be."""
+    given = array
     array = as_kernels_take(name, array) if kind_of(array) else dlpack.adopt(name, array)
     kind = kind_of(array)
     assert kind
-    if name.startswith("out") and not kind.is_writable(array):
-        raise ArgumentError(f"{name} is read-only")
+    if name.startswith("out"):
+        if not kind_of(given) and (dlpack.is_read_only(given) or not kind.is_writable(array)):
+            raise ArgumentError(
+                f"{name} is read-only. On the host, so is every array that comes through DLPack "
+                "before its version 1.0, or into NumPy before 2.2.5."
+            )
+        if not kind.is_writable(array):
+            raise ArgumentError(f"{name} is read-only")
     return array if kind.is_plain(array) else kind.made_plain(array)
 
 
@@ -35,8 +42,10 @@ def returned(result: Any, first_operand: Any, out: Any) -> Any:
     """The result as the caller expects it: in `out`, or of the first operand's kind."""
     if out is None:
         return result if kind_of(first_operand) else dlpack.like(first_operand, result)
-    if result is not out and kind_of(out):
-        out[...] = result  # The kernel wrote to a plain copy.
+    own = out if kind_of(out) else dlpack.adopt("out", out)
+    kind = kind_of(own)
+    if kind and not kind.is_plain(own):
+        own[...] = result  # The kernel wrote to a plain copy.
     return out
 
 

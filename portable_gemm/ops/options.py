@@ -2,7 +2,7 @@
 
 import numbers
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,16 @@ from portable_gemm.description.values import parse_count
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.lowering.arguments import Scalar
 from portable_gemm.ops.problem import Problem
+
+
+class Keywords(NamedTuple):
+    """As the caller spelt them. They are parsed only when a call is new."""
+
+    activation: Any = None
+    out_dtype: Any = None
+    precision: Any = None
+    split_k: Any = None
+    kernel: Any = None
 
 
 @dataclass(frozen=True)

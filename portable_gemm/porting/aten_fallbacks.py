@@ -45,6 +45,7 @@ def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
 
 _FUSED = "attention is fused; strict=True decomposes it"
 _RECURRENT = "recurrent layers are fused"
+_QUANTISED = "scaled and quantised products are not supported"
 _ATTENTIONS = (
     *("flash_attention", "flash_attention_for_cpu"),
     *("efficient_attention", "cudnn_attention"),
@@ -64,7 +65,7 @@ RULES: dict[str, Rule] = {
     "_addmm_activation": Rule("PyTorch fuses this product itself", _matrices(1)),
     **dict.fromkeys(
         ("_scaled_mm", "_weight_int8pack_mm", "_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"),
-        Rule("scaled and quantised products are not supported", _matrices(0)),
+        Rule(_QUANTISED, _matrices(0)),
     ),
     "_grouped_mm": Rule("grouped products are not supported", _matrices(0)),
 }
@@ -75,5 +76,11 @@ for _name in (f"_scaled_dot_product_{each}" for each in _ATTENTIONS):
     RULES[_name] = Rule(_FUSED, lambda x, _: _attention(x[0], x[1], x[2]))
     # The backward pass computes the scores again.
     RULES[f"{_name}_backward"] = Rule(_FUSED, lambda x, _: _attention(x[1], x[2], x[3], 3, 2))
+for _name in ("linear", "linear_relu", "linear_dynamic", "linear_dynamic_fp16"):
+    RULES[f"quantized::{_name}"] = Rule(_QUANTISED, _matrices(0))
+for _name in ("conv1d", "conv1d_relu", "conv2d.new", "conv2d_relu.new"):
+    RULES[f"quantized::{_name}"] = Rule(
+        _QUANTISED, lambda x, result: _convolution(x[0], x[1].unpack()[0], False, result)
+    )
 for _name in ("mm", "bmm", "addmm", "baddbmm"):
     RULES[f"{_name}.dtype"] = Rule("out_dtype is not supported", _matrices("add" in _name))

@@ -79,29 +79,33 @@ def _install() -> None:
     attention = torch.backends.mha
     _installed.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
     attention.set_fastpath_enabled(False)
-    library = torch.library.Library("aten", "IMPL")
-    _installed.callback(library._destroy)
-    for name, handler in _handlers().items():
-        library.impl(name, handler, "BackendSelect", with_keyset=True)
+    libraries = {space: torch.library.Library(space, "IMPL") for space in ("aten", "quantized")}
+    for library in libraries.values():
+        _installed.callback(library._destroy)
+    for operator, handler in _handlers().items():
+        libraries[operator.namespace].impl(operator, handler, "BackendSelect", with_keyset=True)
 
 
 @functools.cache
-def _handlers() -> dict[str, Any]:
+def _handlers() -> dict[Any, Any]:
     """For those of the operators that this version of PyTorch has."""
     forms = [f"{name}{form}" for name in READERS for form in ("", "_", ".out")]
     handlers = {}
     for name in (*forms, *RULES):
-        packet, _, overload = name.partition(".")
-        operator = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+        space, _, rest = name.rpartition("::")
+        packet, _, overload = rest.partition(".")
+        operator = getattr(
+            getattr(getattr(torch.ops, space or "aten"), packet, None), overload or "default", None
+        )
         if operator is not None:
             # Dynamo must not trace a handler that runs between the graphs of a compiled model.
-            handlers[name] = torch.compiler.disable(_Handler(name, operator).handle)
+            handlers[operator] = torch.compiler.disable(_Handler(name, operator).handle)
     return handlers
 
 
 class _Handler:
     def __init__(self, name: str, operator: Any) -> None:
-        self.operator, self.label = operator, f"aten.{name}"
+        self.operator, self.label = operator, str(operator).removesuffix(".default")
         self.rule = RULES.get(name)
         self.name = name.removesuffix(".out").removesuffix("_")
         self.is_in_place = name.endswith("_")
@@ -113,7 +117,7 @@ class _Handler:
             return self.operator.redispatch(keys, *given, **named)
 
         # Other keys are for sparse, nested and meta tensors, and for other devices.
-        is_dense = keys.highestPriorityTypeId() in (_KEYS.CPU, _KEYS.CUDA)
+        is_dense = keys.highestPriorityTypeId() in (_KEYS.CPU, _KEYS.CUDA, _KEYS.QuantizedCPU)
         if not (scopes and is_dense) or _thread.is_handling:
             return native()
         _thread.is_handling = True

@@ -116,4 +116,6 @@ def _axis_order(traced: Any) -> list[int]:
 
 def _in_order(tensor: Any, order: list[int]) -> Any:
     back = [order.index(axis) for axis in range(len(order))]
-    return tensor.permute(order).contiguous().permute(back)
+    # `contiguous` leaves the strides of axes of one element, by which operators choose a layout.
+    dense = tensor.permute(order).contiguous()
+    return dense.view(-1).view(dense.shape).permute(back)

@@ -7,11 +7,11 @@ from typing import Any
 
 import onnx
 
-from portable_gemm.errors import ArgumentError, Error
+from portable_gemm.errors import ArgumentError
 from portable_gemm.porting.model_inputs import TOKENS, drawn, identity
 from portable_gemm.porting.onnx_operators import evaluator
 from portable_gemm.porting.recorder import Checked, Recorder
-from portable_gemm.porting.request import Facts, Request, model_failure
+from portable_gemm.porting.request import Facts, Request, model_faults
 from portable_gemm.porting.sampling import Array
 from portable_gemm.porting.scope import Scope
 
@@ -19,10 +19,8 @@ IMAGE_SIDE = 224
 
 
 def load_onnx(path: str | os.PathLike[str]) -> Any:
-    try:
+    with model_faults(f"cannot load {path} as an ONNX file"):
         model = onnx.load(os.fspath(path), format="protobuf")
-    except Exception as error:
-        raise model_failure(f"cannot load {path} as an ONNX file", error) from None
     if not model.graph.output:
         raise ArgumentError(f"{path} holds no ONNX model")
     return model
@@ -43,22 +41,28 @@ def record_onnx(request: Request, scope: Scope, recorder: Recorder) -> Facts:
         raise ArgumentError(f"the model needs inputs named {', '.join(input_names(model))}")
     started: list[Any] = []
     products: dict[str, list[Checked]] = collections.defaultdict(list)
-    scope.observer = lambda *ran: products[started[-1].output[0]].append(recorder.check(*ran))
-    try:
+    scope.observer = lambda *ran: products[_result_name(started[-1])].append(recorder.check(*ran))
+    with model_faults("the model failed on its inputs"):
         runner = evaluator(model, scope, started.append)
         values = runner.run(None, dict(inputs), intermediate=True)
-    except Exception as error:
-        # The evaluator wraps some errors in its own.
-        ours = next((x for x in (error, error.__cause__) if isinstance(x, Error)), None)
-        raise ours or model_failure("the model failed on its inputs", error) from None
     for node in runner.nodes_:
         if node.op_type != "Constant":
             results = [values[name] for name in node.output if name]
-            name = node.name or node.output[0]
-            recorder.add_layer(name, node.op_type, results, products[node.output[0]])
+            checked = [x for each in _with_inner(node) for x in products[_result_name(each)]]
+            recorder.add_layer(node.name or _result_name(node), node.op_type, results, checked)
     recorder.add_outputs({name: values[name] for name in runner.output_names})
     hashes = identity(_weights(model, values)), identity(inputs.items())
     return Facts("onnx", *hashes, "the CPU", {}, {"onnx": onnx.__version__})
+
+
+def _result_name(node: Any) -> str:
+    return next(filter(None, node.output), "")
+
+
+def _with_inner(node: Any) -> list[Any]:
+    """The node, and those in its branches or its loop."""
+    inner = (each for attribute in node.attribute for each in attribute.g.node)
+    return [node, *(x for each in inner for x in _with_inner(each))]
 
 
 def _weights(model: Any, values: Mapping[str, Any]) -> list[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """Our fused kernels as PyTorch operators, for compiled graphs. Those have their own gradients."""
 
-from collections.abc import Sequence
+# PyTorch before 2.7 knows only this Sequence in an operator's signature.
+from typing import Sequence  # noqa: UP035
 
 import torch
 from torch import Tensor

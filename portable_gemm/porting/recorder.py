@@ -1,6 +1,7 @@
 """Collects a run's layers and products as they happen, for either framework."""
 
 import collections
+import dataclasses
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -67,6 +68,10 @@ class Recorder:
             self._progress(name)
 
     def add_outputs(self, value: Any) -> None:
+        if not next(tensors_in(value), None):
+            raise ArgumentError(
+                f"the model gave a {type(value).__name__}, with no tensor to record"
+            )
         for suffix, tensor in tensors_in(value):
             layer, samples = self._sampled(f"output{suffix}", "output", tensor, OUTPUT_SAMPLES)
             if tensor.ndim and tensor.shape[-1] > 1 and "float" in layer.dtype:
@@ -99,7 +104,9 @@ class Recorder:
 
 
 def tensors_in(value: Any, suffix: str = "") -> Iterator[tuple[str, Any]]:
-    """The numeric arrays in nested lists and mappings, each with the way to it."""
+    """The numeric arrays in nested lists, mappings and dataclasses, each with the way to it."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, (Mapping, list, tuple)):
         for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from tensors_in(each, f"{suffix}[{key}]")

@@ -13,17 +13,16 @@ import torch
 
 from portable_gemm.errors import ArgumentError, requiring
 from portable_gemm.porting.model_inputs import TOKENS, drawn
-from portable_gemm.porting.request import Request, model_failure
+from portable_gemm.porting.request import Request, model_faults
 
 
 def load_model(request: Request) -> tuple[Any, Any]:
-    """Weights that are not stored anywhere are drawn from the seed."""
     name = os.fspath(request.model)
     is_function = re.fullmatch(r".+:[A-Za-z_]\w*", name) and not os.path.isdir(name)
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(request.seed)
-        if is_function:
-            return _from_function(name, request)
+    if is_function:
+        return _from_function(name, request)
+    forms = "a Hugging Face name or folder (the other forms are FILE.onnx and module:function)"
+    with model_faults(f"cannot load {name} as {forms}"):
         model = _from_hub(name, request.trust_remote_code)
     return model, _drawn_inputs(model, request) if request.inputs is None else request.inputs
 
@@ -34,11 +33,10 @@ def _from_function(name: str, request: Request) -> tuple[Any, Any]:
     module, _, function = name.rpartition(":")
     sys.path.insert(0, os.getcwd())
     try:
-        is_file = module.endswith(".py")
-        names = runpy.run_path(module) if is_file else vars(importlib.import_module(module))
-        made = names[function]() if function in names else None
-    except Exception as error:
-        raise model_failure(f"cannot load {name}", error) from error
+        with model_faults(f"cannot load {name}"):
+            is_file = module.endswith(".py")
+            names = runpy.run_path(module) if is_file else vars(importlib.import_module(module))
+            made = names[function]() if function in names else None
     finally:
         sys.path.remove(os.getcwd())
     if not (isinstance(made, (tuple, list)) and len(made) == 2) or not isinstance(
@@ -59,16 +57,12 @@ def _from_hub(name: str, trust: bool) -> Any:
         is_model = isinstance(saved_as, type) and issubclass(saved_as, transformers.PreTrainedModel)
         loader: Any = saved_as if is_model else transformers.AutoModel
         return loader.from_pretrained(name, trust_remote_code=trust).float()
-    except Exception as error:
+    except ValueError as error:
         if "trust_remote_code" in str(error):
             raise ArgumentError(
                 f"{name} comes with code of its own, which runs only with --trust-remote-code"
             ) from None
-        raise model_failure(
-            f"cannot load {name} as a Hugging Face name or folder (the other forms are "
-            "FILE.onnx and module:function)",
-            error,
-        ) from error
+        raise
 
 
 def _drawn_inputs(model: Any, request: Request) -> dict[str, Any]:

@@ -11,19 +11,38 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
-from portable_gemm.errors import ArgumentError, Error
+from portable_gemm.description.values import format_shape
+from portable_gemm.errors import ArgumentError
 from portable_gemm.porting.aten_overrides import within
 from portable_gemm.porting.model_inputs import identity
 from portable_gemm.porting.products import Product
 from portable_gemm.porting.recorder import Checked, Recorder, tensors_in
-from portable_gemm.porting.request import Facts, Request, model_failure
+from portable_gemm.porting.request import Facts, Request, model_faults
 from portable_gemm.porting.scope import Scope
 from portable_gemm.porting.torch_models import load_model
 from portable_gemm.profiler.trial import tf32_allowed
 from portable_gemm.runtime.selection import locate
 
+_FAILED = "the model failed on its inputs (others can be given with --inputs)"
+
 
 def record_torch(request: Request, scope: Scope, recorder: Recorder) -> Facts:
+    device = _device(scope)
+    allows_tf32 = scope.choice is None and scope.precision == "tf32"
+    hooks = _Hooks(recorder)
+    scope.observer = hooks.on_product
+    # What a model draws at random, as weights or as it runs, comes from the seed.
+    with torch.random.fork_rng([device] * (device.type == "cuda")), torch.no_grad():
+        torch.manual_seed(request.seed)
+        with model_faults("cannot prepare the model"):
+            model, inputs, hashes = _prepared(request, device)
+        with tf32_allowed(allows_tf32), hooks.attached(model), within(scope), model_faults(_FAILED):
+            recorder.add_outputs(_called(model, inputs))
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+    return Facts("torch", *hashes, name, _flags(allows_tf32), _versions())
+
+
+def _prepared(request: Request, device: Any) -> tuple[Any, Any, tuple[str, str]]:
     if not isinstance(request.model, torch.nn.Module):
         model, inputs = load_model(request)
     elif request.inputs is None:
@@ -33,18 +52,13 @@ def record_torch(request: Request, scope: Scope, recorder: Recorder) -> Facts:
     inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
     # Before any conversion, so that records in different types are of one model.
     hashes = identity(tensors_in(model.state_dict())), identity(tensors_in(inputs))
-
-    device = _device(scope)
     dtype = request.dtype and getattr(torch, request.dtype.array_name)
-    model = model.eval().to(device, dtype)
-    inputs = tree_map(functools.partial(_placed, device=device, dtype=dtype), inputs)
-    allows_tf32 = scope.choice is None and scope.precision == "tf32"
-    hooks = _Hooks(recorder)
-    scope.observer = hooks.on_product
-    with torch.no_grad(), tf32_allowed(allows_tf32), hooks.attached(model), within(scope):
-        recorder.add_outputs(_called(model, inputs))
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    return Facts("torch", *hashes, name, _flags(allows_tf32), _versions())
+    model = model.eval().to(device)
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        # Rotary frequencies stay in f32, as they do when Hugging Face loads a model in a type.
+        if dtype and tensor.is_floating_point() and not name.endswith("inv_freq"):
+            tensor.data = tensor.data.to(dtype)
+    return model, tree_map(functools.partial(_placed, device=device, dtype=dtype), inputs), hashes
 
 
 def _device(scope: Scope) -> Any:
@@ -63,15 +77,10 @@ def _placed(value: Any, device: Any, dtype: Any) -> Any:
 
 
 def _called(model: Any, inputs: Any) -> Any:
-    try:
-        if not isinstance(inputs, Mapping):
-            return model(*inputs) if isinstance(inputs, (list, tuple)) else model(inputs)
-        is_positional = list(inputs) == [f"arr_{i}" for i in range(len(inputs))]  # numpy.savez's.
-        return model(*inputs.values()) if is_positional else model(**inputs)
-    except Error:
-        raise
-    except Exception as error:
-        raise model_failure("the model failed on its inputs", error) from error
+    if not isinstance(inputs, Mapping):
+        return model(*inputs) if isinstance(inputs, (list, tuple)) else model(inputs)
+    is_positional = list(inputs) == [f"arr_{i}" for i in range(len(inputs))]  # As numpy.savez has.
+    return model(*inputs.values()) if is_positional else model(**inputs)
 
 
 def _flags(allows_tf32: bool) -> dict[str, Any]:
@@ -96,6 +105,7 @@ class _Hooks:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._running: list[tuple[str, list[Checked] | None]] = []  # None if it is no leaf.
+        self._started_last: Any = None
 
     @contextlib.contextmanager
     def attached(self, model: Any) -> Iterator[None]:
@@ -112,17 +122,20 @@ class _Hooks:
         path, products = self._running[-1] if self._running else ("model", None)
         checked = self._recorder.check(product, result)
         if products is None:
-            name = f"{path}:{product.operation}"
+            # With the shapes, so that a run with further products still matches the rest.
+            shapes = ", ".join(format_shape(each.shape) for each in product.arrays[:2])
+            name = f"{path}:{product.operation}({shapes})"
             self._recorder.add_layer(name, product.operation, result, [checked])
         else:
             products.append(checked)
 
     def _start(self, path: str, module: Any, _inputs: Any) -> None:
         # A weight's parametrisation, such as its norm, does not make a layer any less of a leaf.
+        self._started_last = module
         names = (name for name, _ in module.named_children() if name != "parametrizations")
         self._running.append((path, None if any(names) else []))
 
     def _end(self, module: Any, _inputs: Any, output: Any) -> None:
         path, products = self._running.pop()
-        if products is not None:
-            self._recorder.add_layer(path, type(module).__name__, output, products)
+        if products is not None or self._started_last is module:  # Or if no child of it ran.
+            self._recorder.add_layer(path, type(module).__name__, output, products or [])

@@ -45,7 +45,7 @@ class Trial:
         dtype = getattr(torch, element.array_name)
         where: dict[str, Any] = {"device": "cuda", "generator": self._generator, "dtype": dtype}
         if element.is_float:
-            return torch.randn(shape, **where)
+            return reference.without_subnormals(torch.randn(shape, **where))
         return torch.randint(-128 if dtype.is_signed else 0, 128, shape, **where)
 
     def _draw_matrix(self, operand: Operand, rows: int, columns: int) -> torch.Tensor:

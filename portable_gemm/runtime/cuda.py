@@ -118,7 +118,8 @@ class CudaRuntime(Runtime):
             l2_bytes=attribute("L2_CACHE_SIZE"),
         )
         self._context = _checked(api.cuDevicePrimaryCtxRetain(handle))
-        self._launch = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx  # Quicker than the bindings.
+        self._library = ctypes.CDLL("libcuda.so.1")
+        self._launch = self._library.cuLaunchKernelEx  # Quicker than the bindings.
         self._context_address = int(self._context)
 
     def _call(self, function: Any, *arguments: Any) -> Any:
@@ -184,21 +185,27 @@ class CudaRuntime(Runtime):
         api = self._api
         size = layout.strides[0]
         element = "TFLOAT32" if layout.rounds_to_tf32 else f"UINT{8 * size}"
-        encoded = self._call(
-            api.cuTensorMapEncodeTiled,
-            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
-            len(layout.extents),
-            pointer,
-            [api.cuuint64_t(extent) for extent in layout.extents],
-            [api.cuuint64_t(stride) for stride in layout.strides[1:]],
-            [api.cuuint32_t(extent) for extent in (LINE_BYTES // size, layout.box_rows, 1, 1)],
-            [api.cuuint32_t(1)] * len(layout.extents),
-            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            api.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        room = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+        start = (
+            -ctypes.addressof(room) % 64
+        )  # The driver asks for this; the bindings do not give it.
+        rank = len(layout.extents)
+        self._call(
+            lambda *given: (api.CUresult(self._library.cuTensorMapEncodeTiled(*given)),),
+            ctypes.byref(room, start),
+            int(getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}")),
+            rank,
+            ctypes.c_void_p(pointer),
+            struct.pack(f"<{rank}Q", *layout.extents),
+            struct.pack(f"<{rank - 1}Q", *layout.strides[1:]),
+            struct.pack("<4I", LINE_BYTES // size, layout.box_rows, 1, 1),
+            struct.pack("<4I", 1, 1, 1, 1),
+            int(api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+            int(api.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B),
+            int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            int(api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         )
-        content = bytearray(ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES))
+        content = bytearray(room.raw[start : start + TENSOR_MAP_BYTES])
         # As CUTLASS does: drivers up to 13.1 set bit 21 of the second word wrongly for tensors
         # under 128 KiB.
         span = size + sum((e - 1) * s for e, s in zip(layout.extents, layout.strides, strict=True))

@@ -69,7 +69,7 @@ def _draw(
             if whole
             else random.standard_normal(shape)
         )
-        return values.astype(element.dtype)
+        return np.asarray(reference.without_subnormals(values), element.dtype)
     least, most = element.limits
     # Unsigned values must reach past the signed range, or a signed instruction would pass.
     limit = WHOLE_LIMIT if whole and element.is_signed else most + 1

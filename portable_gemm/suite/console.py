@@ -84,7 +84,11 @@ class Console:
             total = self._time(sum(test.seconds for test in tests), " total")
             self._print("[----------] ", f"{_count(len(tests), 'test')} from {suite}{total}\n")
 
-    def end_run(self, tests: list[Test], seconds: float, disabled: int) -> None:
+    def end_run(
+        self, tests: list[Test], seconds: float, disabled: list[Test], any_match: bool
+    ) -> None:
+        for test in disabled:
+            self._print("[ DISABLED ] ", test.full_name, _YELLOW)
         failed = [test for test in tests if test.failures]
         skipped = [test for test in tests if test.skip_reason]
         if tests:
@@ -100,9 +104,12 @@ class Console:
             self._print("", f"\n{len(failed):2} FAILED {'TEST' if len(failed) == 1 else 'TESTS'}")
         if disabled:
             self._print(
-                f"\n  YOU HAVE {_count(disabled, 'DISABLED TEST').upper()}\n", "", _YELLOW, True
+                f"\n  YOU HAVE {_count(len(disabled), 'DISABLED TEST').upper()}\n",
+                "",
+                _YELLOW,
+                True,
             )
-        if not tests and self.flags.filter != "*":
+        if not any_match and self.flags.filter != "*":
             warning = (
                 f'WARNING: filter "{self.flags.filter}" did not match any test; no tests were run'
             )

@@ -10,11 +10,17 @@ from portable_gemm.description.values import parse_count
 from portable_gemm.errors import ArgumentError, unknown_name
 from portable_gemm.files import write_output
 
-# IDEs pass these. They concern C++ exceptions, debuggers and death tests, of which there are none.
+# IDEs pass these. They concern C++ exceptions, debuggers, death tests and the like.
 _WITHOUT_EFFECT = (
     *("break_on_failure", "catch_exceptions", "throw_on_failure"),
-    *("death_test_style", "stack_trace_depth", "print_utf8"),
+    *("death_test_style", "stack_trace_depth", "print_utf8", "death_test_use_fork"),
+    *("recreate_environments_when_repeating", "fail_if_no_test_linked"),
 )
+_FROM_BAZEL = {
+    "output": ("XML_OUTPUT_FILE", "xml:"),
+    "filter": ("TESTBRIDGE_TEST_ONLY", ""),
+    "fail_fast": ("TESTBRIDGE_TEST_RUNNER_FAIL_FAST", ""),
+}
 
 
 @dataclass(frozen=True)
@@ -61,9 +67,10 @@ def _matches(name: str, patterns: str) -> bool:
 def parse_flags(arguments: Sequence[str], environment: Mapping[str, str]) -> Flags:
     defaults = {field.name: field.default for field in fields(Flags)}
     given = {name: environment.get(f"GTEST_{name.upper()}") for name in defaults}
-    if given["output"] is None and "XML_OUTPUT_FILE" in environment:  # Bazel sets this.
-        given["output"] = f"xml:{environment['XML_OUTPUT_FILE']}"
-    remaining = list(arguments)
+    for name, (variable, prefix) in _FROM_BAZEL.items():
+        if given[name] is None and variable in environment:
+            given[name] = prefix + environment[variable]
+    remaining = [flag for each in arguments for flag in _expanded(each)]
     while remaining:
         flag, has_value, value = remaining.pop(0).partition("=")
         name = flag.removeprefix("--gtest_")
@@ -82,6 +89,17 @@ def parse_flags(arguments: Sequence[str], environment: Mapping[str, str]) -> Fla
         if text is not None and name in defaults
     }
     return Flags(**values)
+
+
+def _expanded(argument: str) -> list[str]:
+    """A flag file has one flag on each line."""
+    flag, _, path = argument.partition("=")
+    if flag != "--gtest_flagfile":
+        return [argument]
+    try:
+        return list(filter(None, Path(path).read_text(encoding="utf-8-sig").splitlines()))
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"cannot read the flag file {path!r}: {error}") from None
 
 
 def _parse_value(name: str, text: str, default: Any) -> Any:

@@ -97,3 +97,9 @@ def expected_integers(
     total = sum(np.uint64(int(factor) % 2**64) * x.astype(np.uint64) for factor, x in terms)
     value = _EXACT[kernel.activation](np.asarray(total).astype(compute_type(kernel).dtype))
     return Expected(value, np.zeros(value.shape))
+
+
+def without_subnormals(values: Any) -> Any:
+    """Zeroes, in place, what would be subnormal in f16, since a sound gfx90a flushes those."""
+    values[abs(values) < 2**-14] = 0
+    return values

@@ -36,7 +36,8 @@ def _group(name: str, tests: list[Test], form: str, ran: bool) -> dict[str, Any]
         return group
     failures = sum(bool(test.failures) for test in tests)
     skipped = sum(bool(test.skip_reason) for test in tests)
-    counts = {"failures": failures, "disabled": 0, "skipped": skipped, "errors": 0}
+    disabled = sum(test.is_suppressed for test in tests)
+    counts = {"failures": failures, "disabled": disabled, "skipped": skipped, "errors": 0}
     return group | counts | _timing(tests, form)
 
 
@@ -45,10 +46,8 @@ def _case(test: Test, form: str, ran: bool) -> dict[str, Any]:
     if not ran:
         return case
     spell = str.lower if form == "xml" else str.upper
-    outcome = {
-        "status": spell("run"),
-        "result": spell("skipped" if test.skip_reason else "completed"),
-    }
+    result = "suppressed" if test.is_suppressed else "skipped" if test.skip_reason else "completed"
+    outcome = {"status": spell("notrun" if test.is_suppressed else "run"), "result": spell(result)}
     return case | outcome | _timing([test], form) | {"classname": test.suite}
 
 
@@ -72,7 +71,8 @@ def _json(tests: list[Test], properties: dict[str, str], ran: bool) -> bytes:
 
 
 def _xml(tests: list[Test], properties: dict[str, str], ran: bool) -> bytes:
-    root = _element(None, "testsuites", _group("AllTests", tests, "xml", ran) | properties)
+    root = _element(None, "testsuites", _group("AllTests", tests, "xml", ran))
+    _add_properties(root, properties)
     for suite, members in by_suite(tests):
         parent = _element(root, "testsuite", _group(suite, members, "xml", ran))
         for test in members:
@@ -82,11 +82,18 @@ def _xml(tests: list[Test], properties: dict[str, str], ran: bool) -> bytes:
                 if text:
                     note = _element(case, tag, {"message": f"{test.place}\n{text}"})
                     note.text = note.get("message")
+                    if tag == "failure":
+                        note.set("type", "")
             if test.instruction:
-                named = {"name": "instruction", "value": test.instruction}
-                _element(_element(case, "properties", {}), "property", named)
+                _add_properties(case, {"instruction": test.instruction})
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "UTF-8", xml_declaration=True)) + b"\n"
+
+
+def _add_properties(parent: ElementTree.Element, properties: dict[str, str]) -> None:
+    listed = _element(parent, "properties", {})
+    for name, value in properties.items():
+        _element(listed, "property", {"name": name, "value": value})
 
 
 def _element(

@@ -17,6 +17,7 @@ class Test:
     failures: list[str] = field(default_factory=list)
     started: float = 0  # Seconds since the epoch.
     seconds: float = 0
+    is_suppressed: bool = False  # It is disabled, and so did not run.
 
     @property
     def full_name(self) -> str:

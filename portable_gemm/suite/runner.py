@@ -35,14 +35,19 @@ def run_suite(
             form, path = report_file
             write_output(path, report(form, tests, properties, ran=not flags.list_tests))
 
+    index, shards = shard = read_shard(environment)
     if flags.list_tests:
         console.list_tests(matching)
         write_report(matching)
         return True
 
-    enabled = [test for test in matching if flags.also_run_disabled_tests or not test.is_disabled]
-    index, shards = shard = read_shard(environment)
+    location.runtime.compiler(target)  # Without one, every test would fail with the same message.
+    for test in matching:
+        test.is_suppressed = test.is_disabled and not flags.also_run_disabled_tests
+    enabled = [test for test in matching if not test.is_suppressed]
+    disabled = [test for test in matching if test.is_suppressed] * (index == 0)
     first_seed = flags.random_seed or time.time_ns() // 1_000_000
+    order = {suite: place for place, (suite, _) in enumerate(by_suite(matching))}
     passed = True
     for iteration in itertools.count() if flags.repeat < 0 else range(flags.repeat):
         seed = (first_seed + iteration - 1) % MAX_SEED + 1
@@ -51,8 +56,8 @@ def run_suite(
         console.start_run(tests, iteration, shard, seed)
         start = time.perf_counter()
         _run_tests(tests, target, console, flags.fail_fast, iteration)
-        console.end_run(tests, time.perf_counter() - start, len(matching) - len(enabled))
-        write_report(tests)
+        console.end_run(tests, time.perf_counter() - start, disabled, bool(matching))
+        write_report(sorted(tests + disabled, key=lambda test: order[test.suite]))
         passed = passed and not any(test.failures for test in tests)
     return passed
 

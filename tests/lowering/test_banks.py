@@ -25,7 +25,11 @@ def conflicts(kernel):
 
 def defaults(target):
     for index, kernel in enumerate(pickable_kernels(find_target(target))):
-        if not kernel.alignment and kernel.a.startswith(("f16", "f32", "s8")):
+        if (
+            kernel.kind == "plain"
+            and not kernel.alignment
+            and kernel.a.startswith(("f16", "f32", "s8"))
+        ):
             usual = kernel.a.endswith("row") and kernel.b.endswith("column")
             yield pytest.param(
                 target, kernel, id=f"{target}-{index}", marks=[] if usual else pytest.mark.slow

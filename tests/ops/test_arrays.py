@@ -5,6 +5,7 @@ import pytest
 from support import BF16, assert_same, product, whole
 
 import portable_gemm as pg
+from portable_gemm.ops import dlpack
 
 A, B = whole(8, 16), whole(16, 24)
 
@@ -41,7 +42,27 @@ def test_dlpack():
     assert_same(out.array, product(A, B))
 
 
+def test_an_unaligned_or_read_only_out_through_dlpack():
+    unaligned = np.ndarray((8, 24), np.float16, bytearray(8 * 24 * 2 + 1), offset=1)
+    pg.gemm(A, B, out=Foreign(unaligned))
+    assert_same(unaligned, product(A, B))
+    assert not dlpack.is_read_only(Foreign(unaligned))
+    unaligned.flags.writeable = False
+    assert dlpack.is_read_only(Foreign(unaligned))
+
+
+@pytest.mark.parametrize("activation", [None, "silu"])
+def test_second_derivatives(torch, activation):
+    a, b = (torch.randn(*x, dtype=torch.double, requires_grad=True) for x in ((2, 3), (3, 2)))
+    assert torch.autograd.gradgradcheck(lambda *x: pg.gemm(*x, activation=activation), (a, b))
+    hessian = torch.autograd.functional.hessian(lambda w: pg.gemm(w, w), a[0])
+    assert torch.equal(hessian, 2 * torch.eye(3).double())
+
+
 def test_bf16_through_dlpack(torch):
+    out = torch.zeros(8, 24).bfloat16()
+    pg.gemm(A.astype(BF16), B.astype(BF16), out=Foreign(out))
+    assert_same(out.float().numpy(), product(A, B))
     a, b = (Foreign(torch.from_numpy(x).bfloat16()) for x in (A, B))
     assert_same(pg.gemm(a, b), product(A, B))
 

@@ -18,6 +18,9 @@ CALLS = Path(__file__).with_name("sanitized_calls.py")
 
 def sanitized(tool, *arguments):
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", "--print-limit", "8"]
+    # The bindings ask the driver for functions that it may lack, and we for a context that may not
+    # be there. Both expect the error.
+    command += ["--report-api-errors", "no"]
     return subprocess.run(
         [*command, sys.executable, CALLS, *arguments],
         env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"},

@@ -26,7 +26,8 @@ def chosen(m, n, k, target=SM90, **options):
 
 
 def test_the_shape_decides():
-    assert chosen(6000, 5120, 4160).threadblock[:2] in ((128, 192), (128, 256))
+    assert chosen(6000, 5120, 4160).threadblock[:2] in ((128, 192), (128, 256), (192, 192))
+    assert chosen(5929, 712, 1016).threadblock[:2] == (192, 192)  # The others need a second wave.
     assert chosen(11, 5120, 4160).swap_operands
     assert chosen(192, 320, 20480).split_k_mode == "parallel"
     assert chosen(192, 320, 20480, split_k=1).split_k_mode is None

@@ -31,7 +31,8 @@ def run(rank, way, store):
     # Half of two products for the first layer, which has no input gradient, and three for the last.
     assert coverage.multiply_adds == 6 * (2 * 8 * 16 + 3 * 16 * 4) // 2, coverage.multiply_adds
     print("agrees", flush=True)
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # In PyTorch 2.13, freeing DDP can deadlock with gloo's thread.
 
 
 if __name__ == "__main__":

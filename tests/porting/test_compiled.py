@@ -103,6 +103,11 @@ def test_what_must_not_be_fused(torch, compiled, after):
     compiled(lambda x: after(torch, x @ x, x), torch.randn(8, 8))
 
 
+def test_the_strides_of_a_single_pixel_are_restored(torch, compiled):
+    first, second = torch.nn.Conv2d(1, 8, 7), torch.nn.PixelShuffle(2)
+    compiled(lambda x: second(first(x).relu()).view(2, -1), torch.randn(2, 1, 7, 7))
+
+
 def test_it_follows_changed_statistics_and_trains(torch, device):
     import portable_gemm.torch  # noqa: F401
 

@@ -136,6 +136,22 @@ def test_other_kinds_of_tensor_are_left_alone(torch, ported, launches):
     assert not launches
 
 
+def test_forward_mode(torch, ported):
+    a = torch.randn(4, 4)
+    with ported(strict=True):
+        _, tangent = torch.func.jvp(lambda x: x @ x, (a,), (a,))
+    torch.testing.assert_close(tangent, 2 * a @ a)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantised_layers_are_fallbacks(torch, ported):
+    quantised = torch.ao.nn.quantized
+    x = torch.quantize_per_tensor(torch.ones(1, 2, 3, 3), 1, 0, torch.quint8)
+    with ported() as coverage:
+        quantised.Conv2d(2, 4, 3)(x), quantised.dynamic.Linear(8, 2)(torch.ones(3, 8))
+    assert [each.multiply_adds for each in coverage.fallbacks] == [4 * 18, 3 * 8 * 2]
+
+
 def test_integers(torch, ported, launches):
     a = torch.randint(-128, 128, (24, 16), dtype=torch.int8)
     wanted = torch._int_mm(a, a.T), a @ a.T, a.long() @ a.T.long()

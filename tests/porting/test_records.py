@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -31,7 +32,13 @@ def test_two_targets_and_the_framework_agree(command, recorded):
     for other in (recorded("native", "--backend", "native"), recorded("sm75", "--target", "sm75")):
         status, output, _ = command("compare", other, ours)
         assert status == 0 and "PASSED: all 12" in output
-        for text in ("activation (call 2)", "model:gemm", "mmac", "coverage: 100.00%", "EMULATED"):
+        for text in (
+            "activation (call 2)",
+            "model:gemm(2x8x16, 2x16x8)",
+            "mmac",
+            "coverage: 100.00%",
+            "EMULATED",
+        ):
             assert text in output
     assert command("compare", other, ours, "--tolerance", 1e-6)[0] == 1
 
@@ -77,6 +84,37 @@ def test_nans_and_unmatched_layers(torch):
     assert comparison.first_wrong.name == "0" and comparison.layers[1].nans == (0, 4)
     assert comparison.unmatched == ([], ["2"])
     assert model.training and model[0].weight.dtype == torch.float32
+
+
+def test_a_strict_run_matches_one_that_is_not(torch):
+    model = torch.nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
+    x = torch.randn(2, 8, 16)
+    comparison = porting.compare(
+        porting.port(model, x, backend="native"), porting.port(model, x, strict=True)
+    )
+    assert comparison.passed and "self_attn" in [row.name for row in comparison.layers]
+    assert [len(each) for each in comparison.unmatched] == [0, 2]
+
+
+def test_complex_buffers_noise_and_a_dataclass(torch):
+    result = dataclasses.make_dataclass("Result", ["turned"])
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return result((x * self.turn).imag + torch.randn_like(x))
+
+    model, x = Model(), torch.ones(4)
+    model.register_buffer("turn", torch.tensor(1j))
+    comparison = porting.compare(porting.port(model, x), porting.port(model, x, dtype="f32"))
+    assert comparison.passed and comparison.outputs[0].name == "output[turned]"
+    for unusable in (torch.nn.LazyLinear(4), torch.nn.Linear(4, 4, device="meta")):
+        with pytest.raises(pg.Error, match="cannot prepare"):
+            porting.port(unusable, x)
+
+
+def test_the_models_own_file_is_not_overwritten(command, tmp_path):
+    status, _, errors = command("port", f"{tmp_path}/m.py:model", "-o", tmp_path / "m.py")
+    assert status == 2 and "also an input" in errors
 
 
 def test_a_record_is_of_bounded_size(torch, tmp_path, monkeypatch):

@@ -61,8 +61,9 @@ def test_a_missing_backend_is_never_replaced():
     assert "needs an NVIDIA GPU" in done.stderr and "pip install" in done.stderr
 
 
-def test_a_missing_compiler_is_named():
-    assert "Install g++ or clang++" in python("-c", TWO_CALLS, CXX="no-such-compiler").stderr
+def test_a_missing_compiler_is_named(tmp_path):
+    done = python("-c", TWO_CALLS, CXX="no-such-compiler", PORTABLE_GEMM_CACHE_DIR=tmp_path)
+    assert "Install g++ or clang++" in done.stderr
 
 
 def test_importing_loads_no_extra():

@@ -9,7 +9,7 @@ from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.runtime.selection import current_choice, locate
-from portable_gemm.suite import check
+from portable_gemm.suite import calls, check
 from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
 
 THE_85 = read_cases(CASE_FILES[0])
@@ -97,3 +97,14 @@ def test_a_signed_instruction_fails_the_unsigned_cases():
     case = next(case for case in THE_85 if case.kernel.a.startswith("u8"))
     with planted("gfx928", "16x16x32_u8", "16x16x32_i8"):
         assert len(check.failures(case)) == 2
+
+
+def test_a_card_that_flushes_subnormals_passes(monkeypatch):
+    def flushing(case, sets):
+        flushed = {name: x * (abs(x) >= 2**-14) for name, x in sets[0].items()}
+        return calls.call(case, [flushed])
+
+    monkeypatch.setattr(check, "call", flushing)
+    case = next(x for x in builtin_cases(find_target("gfx90a")) if x.name.endswith("strided_batch"))
+    with pg.use(target="gfx90a"):
+        assert check.failures(case) == []

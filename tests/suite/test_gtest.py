@@ -28,7 +28,7 @@ def suite(command, tmp_path, monkeypatch):
 
 @pytest.fixture
 def broken():
-    with planted("gfx928", "multiply_add(alpha,", "multiply_add(alpha + 1,"):
+    with planted("gfx928", ": alpha, widen", ": alpha + 1, widen"):
         yield
 
 
@@ -61,6 +61,7 @@ instruction: mmac_f32_16x16x16_f16
 [       OK ] {DEEP} (N ms)
 [----------] 1 test from GFX928_two (N ms total)
 
+[ DISABLED ] GFX928_two.DISABLED_later
 [----------] Global test environment tear-down
 Target and device: gfx928, EMULATED on the CPU
 [==========] 3 tests from 2 test suites ran. (N ms total)
@@ -139,20 +140,34 @@ def test_failures_and_fail_fast(suite, broken):
 def test_xml(suite, broken):
     suite("--gtest_output=xml:reports/")
     root = ElementTree.parse("reports/portable-gemm.xml").getroot()
-    assert [root.get(key) for key in ("tests", "failures", "skipped")] == ["3", "2", "1"]
-    small, large, _ = root.iter("testcase")
+    assert [root.get(key) for key in ("tests", "failures", "skipped")] == ["4", "2", "1"]
+    assert root.find("properties/property[@name='target']").get("value") == "gfx928"
+    small, large, _, disabled = root.iter("testcase")
     assert small.find("properties/property").attrib == {
         "name": "instruction",
         "value": "mmac_f32_16x16x16_f16",
     }
+    assert (root.get("disabled"), disabled.get("status")) == ("1", "notrun")
     assert "The first is at row" in small.find("failure").get("message")
     assert (large.get("name"), large.get("result")) == ('<large> & "odd"', "skipped")
+
+
+def test_a_flag_file_and_bazels_filter(suite, tmp_path, monkeypatch):
+    monkeypatch.setenv("TESTBRIDGE_TEST_ONLY", "*deep")
+    (tmp_path / "flags").write_text("--gtest_repeat=2\r\n\r\n--gtest_death_test_use_fork\r\n")
+    assert ran(suite("--gtest_flagfile=flags")[1]) == [DEEP, DEEP]
+
+
+def test_an_empty_shard_is_no_failure_of_the_filter(suite, monkeypatch):
+    monkeypatch.setenv("GTEST_TOTAL_SHARDS", "9")
+    monkeypatch.setenv("GTEST_SHARD_INDEX", "8")
+    assert "WARNING" not in suite("--gtest_filter=*deep")[1]
 
 
 def test_json(suite, tmp_path):
     suite("--gtest_output=json:report.json")
     report = json.loads((tmp_path / "report.json").read_text())
-    assert (report["tests"], report["failures"], report["device"]) == (3, 0, "EMULATED on the CPU")
+    assert (report["tests"], report["failures"], report["device"]) == (4, 0, "EMULATED on the CPU")
     assert [case["result"] for case in report["testsuites"][0]["testsuite"]] == [
         "COMPLETED",
         "SKIPPED",
