@@ -85,11 +85,16 @@ def parse_sections(what: str, value: object) -> list[Section]:
 def read_document(path: Path) -> Section:
     """The mapping that a file holds, less its optional `format` key, which is checked here."""
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    text = _read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # As pasted from a web page.
     try:
-        documents = _TreeBuilder(path, yaml.parse(_read_text(path), loader)).documents()
+        documents = _TreeBuilder(path, yaml.parse(text, loader)).documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise FileError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+        shown = "".join(text.splitlines()[line - 1 : line])[:80]
+        hint = "; indent with spaces, not tabs" * shown.lstrip(" ").startswith("\t")
+        raise FileError(
+            f"{path}:{line}: not valid YAML: {error.problem}, in {shown!r}{hint}"
+        ) from None
     except yaml.YAMLError as error:
         raise FileError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
     if not documents:

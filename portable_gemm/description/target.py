@@ -114,7 +114,9 @@ def _parse_base(what: str, value: object) -> Target:
 def _parse_identifier(what: str, value: object) -> str:
     text = parse_text(what, value).lower()
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", text):
-        raise ArgumentError(f"{what} must be a letter, then letters, digits or '_'; got {text!r}")
+        raise ArgumentError(
+            f"{what} must be an ASCII letter, then letters, digits or '_'; got {text!r}"
+        )
     return text
 
 

@@ -11,9 +11,9 @@ from portable_gemm.library.configurations import (
     GemmConfiguration,
     GemmPlanarComplexConfiguration,
 )
-from portable_gemm.ops.arrays import View
 from portable_gemm.ops.problem import Matrix, Plane, Problem
 from portable_gemm.ops.shapes import make_problem
+from portable_gemm.ops.views import View
 
 # A problem's slots, as the planner numbers them. The library has no bias.
 SLOTS = ("a", "b", "c", None, "d")

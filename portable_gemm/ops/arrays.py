@@ -5,77 +5,17 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
 from portable_gemm.description.elements import BY_ARRAY_NAME, ElementType
 from portable_gemm.errors import ArgumentTypeError, OutOfMemoryError
+from portable_gemm.ops.views import View
 
 # All that a call's plan depends on, in whatever form is quickest to read off the array. Its first
 # item is the index of the array's GPU, or None for the host.
 Signature = tuple[Any, ...]
-
-
-class View(NamedTuple):
-    """An array without its address. Strides are in bytes."""
-
-    type: ElementType
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    misalignment: int = 0  # The address modulo 16.
-    # How many neighbours lie together, down a column and along a row, if the layout is interleaved.
-    # That axis's stride is then the distance between its groups, divided by their size.
-    groups: tuple[int, int] = (1, 1)
-
-    def stored(self) -> "View":
-        """The same memory with no interleaving, which takes one more axis."""
-        group = max(self.groups)
-        if group == 1:
-            return self
-        shape, strides, axis = list(self.shape), list(self.strides), self.groups.index(group) - 2
-        shape[axis], strides[axis] = -(-shape[axis] // group), strides[axis] * group
-        return View(self.type, (*shape, group), (*strides, self.type.size), self.misalignment)
-
-    def span(self) -> tuple[int, int]:
-        """The lowest offset that it touches, and the one past the highest."""
-        if self.groups != (1, 1):
-            return self.stored().span()
-        if 0 in self.shape:
-            return 0, 0
-        reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.type.size
-
-
-def dense_view(
-    element: ElementType,
-    shape: tuple[int, ...],
-    column_major: bool = False,
-    channels_last: bool = False,
-) -> View:
-    order = list(range(len(shape)))  # From the slowest axis to the fastest.
-    if channels_last or (column_major and len(shape) > 1):
-        order.append(order.pop(-3 if channels_last else -2))
-    strides, stride = [0] * len(shape), element.size
-    for axis in reversed(order):
-        strides[axis], stride = stride, stride * shape[axis]
-    return View(element, shape, tuple(strides))
-
-
-def bytes_at(pointer: int, view: View) -> np.ndarray[Any, Any]:
-    """A NumPy array of opaque elements over memory that something else keeps alive."""
-    view = view.stored()
-
-    class Memory:
-        __array_interface__ = {  # noqa: RUF012
-            "version": 3,
-            "data": (pointer or 1, False),
-            "typestr": f"|V{view.type.size}",
-            "shape": view.shape,
-            "strides": view.strides,
-        }
-
-    return np.asarray(Memory())
 
 
 class Kind(ABC):

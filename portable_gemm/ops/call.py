@@ -6,7 +6,7 @@ from typing import Any
 
 from portable_gemm.description.kernel import compute_type, operands
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
-from portable_gemm.ops.arrays import View, dense_view, kind_of
+from portable_gemm.ops.arrays import kind_of
 from portable_gemm.ops.carriers import Place
 from portable_gemm.ops.inputs import view_of
 from portable_gemm.ops.launch import Start
@@ -18,6 +18,7 @@ from portable_gemm.ops.recipe import MAX_BOUND_CALLS, Recipe
 from portable_gemm.ops.select import kernel_for
 from portable_gemm.ops.shapes import make_problem, result_shape
 from portable_gemm.ops.tuning import load_tuning
+from portable_gemm.ops.views import View, dense_view
 from portable_gemm.runtime.selection import Choice
 
 # The order in which a call's values are passed around.

@@ -6,9 +6,10 @@ from typing import Any
 from portable_gemm.description.elements import U8
 from portable_gemm.errors import ArgumentError
 from portable_gemm.lowering.arguments import Scalar
-from portable_gemm.ops.arrays import Kind, View, dense_view, kind_of
+from portable_gemm.ops.arrays import Kind, kind_of
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.ops.staging import Staged
+from portable_gemm.ops.views import View, dense_view
 from portable_gemm.runtime.selection import Choice, Location, locate
 
 

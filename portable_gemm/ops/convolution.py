@@ -7,7 +7,7 @@ from portable_gemm.description import typing_rules
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.lowering.arguments import Scalar
-from portable_gemm.ops.arrays import View, dense_view, kind_of
+from portable_gemm.ops.arrays import kind_of
 from portable_gemm.ops.carriers import Place
 from portable_gemm.ops.convolution_planner import OUT, RESIDUAL, has_even_pixels, plan_convolution
 from portable_gemm.ops.dispatch import inspect, known_call, remember_call
@@ -15,6 +15,7 @@ from portable_gemm.ops.inputs import needs_gradient, plain_array, returned, view
 from portable_gemm.ops.options import parse_options
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.ops.shapes import broadcast, broadcasts
+from portable_gemm.ops.views import View, dense_view
 from portable_gemm.ops.window import parse_window
 from portable_gemm.runtime.selection import Choice, current_choice
 

@@ -8,13 +8,13 @@ from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.arguments import Patches
-from portable_gemm.ops.arrays import View, dense_view
 from portable_gemm.ops.candidates import base_kernel
 from portable_gemm.ops.options import Options, with_epilogue_types
 from portable_gemm.ops.planner import Planner, Steps
 from portable_gemm.ops.problem import SCRATCH, Matrix, Plane, Problem
 from portable_gemm.ops.select import kernel_for
 from portable_gemm.ops.tuning import load_tuning
+from portable_gemm.ops.views import View, dense_view
 from portable_gemm.ops.window import MAX_EXTENT, Window
 from portable_gemm.runtime.selection import Location
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from portable_gemm.description.kernel import Kernel, compute_type, parse_conjugate
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
-from portable_gemm.ops.arrays import View, dense_view, kind_of
+from portable_gemm.ops.arrays import kind_of
 from portable_gemm.ops.call import NAMES, OUT, C, result_view
 from portable_gemm.ops.carriers import Place
 from portable_gemm.ops.inputs import needs_gradient, plain_array, plain_scalar, returned, view_of
@@ -19,6 +19,7 @@ from portable_gemm.ops.problem import Matrix, Plane, Problem
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.ops.select import kernel_for
 from portable_gemm.ops.shapes import make_problem
+from portable_gemm.ops.views import View, dense_view
 from portable_gemm.runtime.selection import Location, current_choice
 
 SET = OUT + 1  # Arrays in one set.

@@ -9,7 +9,8 @@ from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops import dlpack
-from portable_gemm.ops.arrays import Kind, Signature, View, Wrapper, dense_view, kind_of
+from portable_gemm.ops.arrays import Kind, Signature, Wrapper, kind_of
+from portable_gemm.ops.views import View, dense_view
 
 
 class _PackedKind(Kind):

@@ -3,8 +3,8 @@
 import itertools
 
 from portable_gemm.errors import ArgumentError
-from portable_gemm.ops.arrays import View
 from portable_gemm.ops.problem import Matrix, Problem
+from portable_gemm.ops.views import View
 
 
 def result_shape(a: View, b: View) -> tuple[int, ...]:

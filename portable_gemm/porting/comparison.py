@@ -14,9 +14,11 @@ from portable_gemm.porting.records import Layer, Record, Run
 from portable_gemm.porting.sampling import HUGE, Array, relative_error
 
 # The relative L2 difference that rounding alone may build up through a model. For the short types
-# it is 16 times their rounding error.
-TOLERANCES = {"f64": 1e-10, "f32": 1e-4, "tf32x3": 1e-4, "tf32": 2**-7, "f16": 2**-7, "bf16": 2**-4}
-OWN_SHARE = 0.25  # Of the tolerance, for the error of one product.
+# it is 64 times their rounding error; ResNet-50 reaches about 25.
+TOLERANCES = {"f64": 1e-10, "f32": 4e-4, "tf32x3": 4e-4, "tf32": 2**-5, "f16": 2**-5, "bf16": 2**-2}
+OWN_SHARE = 1 / 16  # Of the tolerance, for the error of one product.
+# Rounding builds up gradually, so less than the tolerance is a fault if it comes all at once.
+SUDDEN_SHARE, SUDDEN_GROWTH = 1 / 4, 2.5
 
 
 class Row(NamedTuple):
@@ -87,7 +89,11 @@ def compare(
     limit = max(usual) if tolerance is None else tolerance
     own_limits = [each * OWN_SHARE if tolerance is None else tolerance for each in usual]
     left, right = dict(_by_key(a)), dict(_by_key(b))
-    rows = {key: _row(left[key], right[key], limit, own_limits) for key in left if key in right}
+    rows, worst = {}, 0.0
+    for key in filter(right.__contains__, left):
+        allowed = min(limit, max(limit * SUDDEN_SHARE, worst * SUDDEN_GROWTH))
+        rows[key] = _row(left[key], right[key], allowed if tolerance is None else limit, own_limits)
+        worst = max(worst, rows[key].relative_l2)
     layers, outputs = ([row for key, row in rows.items() if key[0] == end] for end in (False, True))
     only_a, only_b = (
         [layer_label(*key[1:]) for key in x if key not in rows] for x in (left, right)
@@ -147,4 +153,4 @@ def _faults(
         if layer.own_error is not None and layer.own_error > own_limit:
             yield f"its own error in {side} is {layer.own_error:.1e}, over {own_limit:.1e}"
     if relative > limit:
-        yield f"the records differ by {relative:.1e}, over {limit:.1e}"
+        yield f"the records differ by {relative:.1e}, where rounding explains {limit:.1e}"

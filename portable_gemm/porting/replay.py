@@ -8,8 +8,8 @@ from portable_gemm.description.elements import parse_type
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.errors import ArgumentError, OutOfMemoryError
-from portable_gemm.ops.arrays import View
 from portable_gemm.ops.convolution import Settings
+from portable_gemm.ops.views import View
 from portable_gemm.porting.comparison import OWN_SHARE, TOLERANCES
 from portable_gemm.porting.products import ARRAY_NAMES, Product
 from portable_gemm.porting.records import Layout, RecordedProduct

@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional
 
 from portable_gemm.errors import BackendError
-from portable_gemm.ops.arrays import View
 from portable_gemm.ops.convolution import Settings
+from portable_gemm.ops.views import View
 from portable_gemm.ops.window import parse_window
 from portable_gemm.porting.products import ARRAY_NAMES, Product
 from portable_gemm.porting.replay import failure_of, made_again

@@ -18,6 +18,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
         TEXT.encode("utf-16"),
         TEXT.encode("utf-16-be"),
         TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace(": ", ":\N{NO-BREAK SPACE}").encode(),
         TEXT.upper().encode(),
         TEXT.replace("f16", "half").replace("[64, 64, 32]", "64x64x32").encode(),
         b"---\nformat: 1\n" + TEXT.encode(),
@@ -37,6 +38,8 @@ def test_other_ways_to_save_the_same_kernel(tmp_path, content):
         (TEXT + "stages: 99\n", "k.yaml:6: stages must be at most 16"),
         (TEXT + "stages: [\n", "not valid YAML"),
         (TEXT + "format: 2\n", "upgrade portable_gemm"),
+        (TEXT + "alignment:\n\t- 1\n", "k.yaml:7: .*not tabs"),
+        ("```yaml\n" + TEXT, "k.yaml:1: .*```yaml"),
         ("", "empty"),
         ("a: !!python/object/apply:os.getcwd []", "not allowed"),
         pytest.param("a: " + "[" * 40, "nested more than 16", id="deep"),
@@ -59,5 +62,5 @@ def test_a_target_file_extends_a_known_one(tmp_path):
 
 def test_a_targets_names_cannot_become_code(tmp_path):
     (tmp_path / "t.yaml").write_text('extends: gfx928\nname: "x\\nint y;"\n')
-    with pytest.raises(pg.Error, match="name must be a letter"):
+    with pytest.raises(pg.Error, match="name must be an ASCII letter"):
         find_target(tmp_path / "t.yaml")

@@ -6,11 +6,11 @@ import pytest
 
 from portable_gemm.description.elements import F16
 from portable_gemm.description.target import find_target
-from portable_gemm.ops.arrays import dense_view
 from portable_gemm.ops.options import Options
 from portable_gemm.ops.planner import plan_product
 from portable_gemm.ops.select import kernel_for
 from portable_gemm.ops.shapes import make_problem
+from portable_gemm.ops.views import dense_view
 from portable_gemm.runtime.selection import Choice, locate
 
 SM90 = find_target("sm90")
