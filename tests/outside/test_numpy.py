@@ -16,10 +16,9 @@ def matmul(a, b):
             pg.gemm(a, b)
         return np.matmul(a, b)
     result = pg.gemm(np.asarray(a), np.asarray(b))
-    if np.asarray(a).dtype.char in NARROW:
-        assert result.dtype == np.int32
-        result = result.astype(a.dtype)
-    return result[()]
+    given = np.asarray(a).dtype
+    assert result.dtype == (np.int32 if given.char in NARROW else given)
+    return result.astype(given)[()]
 
 
 class Quick(MatmulCommon):
