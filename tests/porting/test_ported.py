@@ -154,7 +154,7 @@ def test_quantised_layers_are_fallbacks(torch, ported):
 
 def test_integers(torch, ported, launches):
     a = torch.randint(-128, 128, (24, 16), dtype=torch.int8)
-    wanted = torch._int_mm(a, a.T), a @ a.T, a.long() @ a.T.long()
+    wanted = a.int() @ a.T.int(), a @ a.T, a.long() @ a.T.long()
     with ported(strict=True):
         torch.testing.assert_close((torch._int_mm(a, a.T), a @ a.T, a.long() @ a.T.long()), wanted)
     assert len(launches) == 3
