@@ -8,8 +8,7 @@ import typer
 from portable_gemm.cli.common import BackendOption, TargetOption, source_target
 from portable_gemm.description.kernel import read_kernel_file
 from portable_gemm.description.schedule import fit
-from portable_gemm.errors import ArgumentError
-from portable_gemm.files import write_output
+from portable_gemm.files import require_writable, write_output
 from portable_gemm.lowering.source import ENTRY, lower_gemm
 from portable_gemm.runtime.selection import use, vendor_compiler
 
@@ -33,8 +32,7 @@ def build(
     """Compile a kernel with the vendor's compiler. This needs no GPU."""
     with use(backend, target):
         schedule = fit(read_kernel_file(file), source_target())
-    if output.exists() and output.samefile(file):
-        raise ArgumentError(f"{output} is the kernel file itself; name another output")
+    require_writable(output, apart_from=[file])
     program = lower_gemm(schedule)
     compiler = vendor_compiler(schedule.target)
     compiled = compiler.run(program.source, compiler.flags(schedule.target.architecture))

@@ -65,9 +65,7 @@ def _try_single_ones(
     right = np.array([_single_one(b, j) for _, j in pairs])
     zeros = np.zeros((len(pairs), 1 << len(instruction.c.slot_bits)))
     results = execute(location, instruction, left, right, zeros)
-    if (
-        instruction.a_type.bits == 1
-    ):  # x XOR y is x + y - 2xy, so the product can be taken out of it.
+    if instruction.a_type.bits == 1:  # x XOR y is x + y - 2xy, which holds the product.
         results = execute(location, instruction, left, right & False, zeros) - results
         results += execute(location, instruction, left & False, right, zeros)
     set_slots = [np.flatnonzero(result) for result in results]

@@ -190,7 +190,7 @@ def _mended_target(target: Target, rows: list[Report]) -> str:
     base = target.name if is_builtin else simt_target(target.language).name
     mended = {row["name"] for row in rows}
     kept = [] if is_builtin else [as_row(i) for i in target.instructions if i.name not in mended]
-    content = {"format": 1, "extends": base, "architecture": target.architecture}
+    content = {"format": 1, "extends": base, **vars(target), "features": sorted(target.features)}
     return yaml.safe_dump(
         content | {"instructions": rows + kept}, sort_keys=False, default_flow_style=None
     )

@@ -46,6 +46,8 @@ def runs_on(kernel: Kernel, target: Target) -> bool:
 def describe(kernel: Kernel, preferred: Target | None) -> Description:
     """The instruction is that of `preferred`, or else of the first target with the best kind."""
     able = [target for target in map(find_target, builtin_targets()) if runs_on(kernel, target)]
+    if preferred is None and not able:
+        raise UnsupportedError(f"no built-in target can run {kernel}")
     if preferred is None or (able and not runs_on(kernel, preferred)):
         preferred = min(able, key=lambda target: fit(kernel, target).instruction.op_class == "simt")
     schedule = fit(kernel, preferred)

@@ -13,15 +13,11 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.library import configurations
 from portable_gemm.library.configurations import Configuration, GemmArguments
 from portable_gemm.library.description import Description, describe
-from portable_gemm.library.problems import SLOTS, each_problem, plane_distance, problem_of, views_of
+from portable_gemm.library.placement import Placement, placement
+from portable_gemm.library.problems import SLOTS, each_problem
 from portable_gemm.lowering.arguments import Scalar
 from portable_gemm.ops.options import scalar_argument
-from portable_gemm.ops.overlap import OverlapGuard
-from portable_gemm.ops.planner import Steps, plan_array, plan_product
-from portable_gemm.ops.recipe import Recipe
 from portable_gemm.runtime.selection import Location, current_choice, locate
-
-_C, _D = SLOTS.index("c"), SLOTS.index("d")
 
 
 @dataclass(frozen=True)
@@ -30,12 +26,8 @@ class Status:
 
     reason: str = ""
 
-    @property
-    def ok(self) -> bool:
-        return not self.reason
-
     def __bool__(self) -> bool:
-        return self.ok
+        return not self.reason
 
     def __str__(self) -> str:
         return self.reason or "success"
@@ -62,7 +54,7 @@ class Operation:
     ) -> Status:
         try:
             if arguments is None:
-                self._aligned_layout(configuration)
+                self._aligned_placement(configuration)
             else:
                 self._checked(configuration, arguments)
         except (ArgumentError, ArgumentTypeError) as error:
@@ -74,7 +66,7 @@ class Operation:
 
     def device_workspace_size(self, configuration: Configuration) -> int:
         """Enough for any addresses that `can_implement` accepts."""
-        return self._aligned_layout(configuration).planned.scratch_bytes
+        return self._aligned_placement(configuration).planned.scratch_bytes
 
     def initialize(
         self,
@@ -94,7 +86,7 @@ class Operation:
             raise ArgumentError(
                 f"the host workspace must be {len(saved)} writable bytes; got {len(room)}"
             )
-        _ = self._aligned_layout(configuration).recipe
+        _ = self._aligned_placement(configuration).recipe
         room[: len(saved)] = saved
         return workspace
 
@@ -107,11 +99,11 @@ class Operation:
     ) -> None:
         """Puts the work on the stream, a raw handle, and does not wait for it."""
         configuration = _restored(self.name, bytes(_as_bytes(host_workspace)).partition(b"\n")[0])
-        layout, pointers, alpha, beta = self._checked(configuration, arguments)
-        needed = layout.planned.scratch_bytes
+        placed, pointers, alpha, beta = self._checked(configuration, arguments)
+        needed = placed.planned.scratch_bytes
         if needed and (not device_workspace or device_workspace % VECTOR_BYTES):
             raise ArgumentError(f"this needs a device workspace of {needed:,} bytes, aligned to 16")
-        layout.recipe.run((*pointers, device_workspace or 0), alpha, beta, stream or 0)
+        placed.recipe.run((*pointers, device_workspace or 0), alpha, beta, stream or 0)
 
     def _location(self) -> Location:
         choice = current_choice()
@@ -126,16 +118,16 @@ class Operation:
         }
         return json.dumps([self.name, type(configuration).__name__, values]).encode() + b"\n"
 
-    def _aligned_layout(self, configuration: Configuration) -> "_Layout":
+    def _aligned_placement(self, configuration: Configuration) -> Placement:
         count = len(each_problem(self.kernel, configuration))
         c = None if operands(self.kernel)[2].interleave > 1 else 0
-        return _layout(
+        return placement(
             self.kernel, configuration, self._location(), (0, 0, c, None, 0) * count, False
         )
 
     def _checked(
         self, configuration: Configuration, arguments: GemmArguments
-    ) -> tuple["_Layout", list[int], Scalar, Scalar]:
+    ) -> tuple[Placement, list[int], Scalar, Scalar]:
         if not isinstance(arguments, GemmArguments):
             raise ArgumentTypeError(f"arguments must be GemmArguments; got {arguments!r}")
         count = len(each_problem(self.kernel, configuration))
@@ -147,81 +139,14 @@ class Operation:
         pointers = [pointer for row in zip(*columns, strict=True) for pointer in row]
         alpha, beta = _scalars(self.kernel, arguments)
         low_bits = tuple(
-            p % VECTOR_BYTES if p or i % len(SLOTS) not in (_C, 3) else None
+            p % VECTOR_BYTES if p or SLOTS[i % len(SLOTS)] not in ("c", None) else None
             for i, p in enumerate(pointers)
         )
-        layout = _layout(self.kernel, configuration, self._location(), low_bits, are_listed)
-        if layout.planned.scratch_bytes > self.device_workspace_size(configuration):
+        placed = placement(self.kernel, configuration, self._location(), low_bits, are_listed)
+        if placed.planned.scratch_bytes > self.device_workspace_size(configuration):
             raise ArgumentError(f"{self.name} needs a and b at addresses that are multiples of 16")
-        layout.check(pointers, reads_c=beta.value != 0)
-        return layout, pointers, alpha, beta
-
-
-class _Layout:
-    """A configuration, planned for addresses with given low bits."""
-
-    def __init__(
-        self,
-        kernel: Kernel,
-        configuration: Configuration,
-        location: Location,
-        low_bits: tuple[int | None, ...],
-        are_listed: bool,
-    ) -> None:
-        self.location, self.are_listed = location, are_listed
-        self.views: list[Any] = []
-        problems = []
-        if (
-            are_listed
-        ):  # The host cannot see the matrices' addresses, so it assumes nothing of them.
-            kernel = dataclasses.replace(kernel, alignment=(1, 1, 1))
-            low_bits = tuple(None if low is None else 0 for low in low_bits)
-        for one in each_problem(kernel, configuration):
-            first = len(self.views)
-            self.views += views_of(kernel, one, low_bits[first : first + len(SLOTS)])
-            problems.append(problem_of(one, self.views[first:], first))
-        self.names = [name or "" for name in SLOTS] * len(problems)
-        for name, view in zip(self.names, self.views, strict=True):
-            if view and view.misalignment % view.type.size:
-                raise ArgumentError(f"the address {name} must be a multiple of {view.type.size}")
-        slices = configuration.split_k_slices
-        if kernel.kind == "array":
-            listed = tuple(i if view else None for i, view in enumerate(self.views[: len(SLOTS)]))
-            self.planned: Steps = plan_array(
-                problems, kernel, slices, location, listed * are_listed
-            )
-        else:
-            self.planned = plan_product(problems[0], kernel, slices, location)
-        # Each plane is guarded as a matrix of its own.
-        self.planes = [
-            plane_distance(one, name, view.type) if view else 0
-            for name, view in zip(self.names, self.views, strict=True)
-            if kernel.kind == "planar"
-        ]
-        planes = 2 if self.planes else 1
-        names, views = self.names * planes, self.views * planes
-        self.guards = [
-            OverlapGuard(names, views, i, i - _D + _C) for i in range(_D, len(views), len(SLOTS))
-        ]
-
-    @functools.cached_property
-    def recipe(self) -> Recipe:
-        return Recipe(self.location, self.planned)
-
-    def check(self, pointers: list[int], reads_c: bool) -> None:
-        for name, view, pointer in zip(self.names, self.views, pointers, strict=True):
-            if not pointer and (0 not in view.shape if view else name == "c" and reads_c):
-                raise ArgumentError(
-                    f"the address {name} is null" + " and beta is not 0" * (name == "c")
-                )
-        imaginary = [
-            pointer + distance for pointer, distance in zip(pointers, self.planes, strict=False)
-        ]
-        for guard in [] if self.are_listed else self.guards:
-            guard.check(pointers + imaginary)
-
-
-_layout = functools.lru_cache(maxsize=256)(_Layout)
+        placed.check(pointers, reads_c=beta.value != 0)
+        return placed, pointers, alpha, beta
 
 
 def _addresses(
@@ -241,6 +166,7 @@ def _scalars(kernel: Kernel, arguments: GemmArguments) -> list[Scalar]:
     compute, scalars = compute_type(kernel), []
     for name, value in (("alpha", arguments.alpha), ("beta", arguments.beta)):
         address = value if arguments.pointer_mode == "device" else 0
+        # A small number is surely a value that was meant for the other mode.
         if arguments.pointer_mode == "device" and (
             not isinstance(value, int) or value < 16 or value % compute.size
         ):

@@ -22,9 +22,8 @@ SLOTS = ("a", "b", "c", None, "d")
 def each_problem(kernel: Kernel, configuration: Configuration) -> tuple[GemmConfiguration, ...]:
     is_array = isinstance(configuration, GemmArrayConfiguration)
     is_planar = isinstance(configuration, GemmPlanarComplexConfiguration)
-    if not isinstance(configuration, Configuration) or kernel.kind != (
-        "array" if is_array else "planar" if is_planar else "plain"
-    ):
+    kind = "array" if is_array else "planar" if is_planar else "plain"
+    if not isinstance(configuration, Configuration) or kernel.kind != kind:
         raise ArgumentError(
             f"a {type(configuration).__name__} does not suit an operation of kind {kernel.kind}"
         )
@@ -74,12 +73,11 @@ def _view(name: str, one: GemmConfiguration, form: Operand, rows: int, columns: 
     lines, length = (rows, columns) if row_major else (columns, rows)
     leading = _in_units(f"ld{name}", getattr(one, f"ld{name}"), element)
     least = length if group == 1 else lines * group
-    if (
-        leading < least and lines * length > least and (name, leading) != ("c", 0)
-    ) or leading % group:
-        needed = f"at least {least * element.per_unit}" + f" and a multiple of {group}" * (
-            group > 1
-        )
+    is_bias = (name, leading) == ("c", 0)
+    is_short = leading < least and lines * length > least and not is_bias
+    if is_short or leading % group:
+        multiple = f" and a multiple of {group}" if group > 1 else ""
+        needed = f"at least {least * element.per_unit}{multiple}"
         raise ArgumentError(
             f"ld{name} is {getattr(one, f'ld{name}')}; {form} of this size needs {needed}"
         )

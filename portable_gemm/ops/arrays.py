@@ -37,6 +37,11 @@ class Kind(ABC):
     @abstractmethod
     def converted(self, array: Any, element: ElementType) -> Any: ...
 
+    def device(self, array: Any) -> int | None:
+        """The index of its GPU, or None for the host."""
+        index: int | None = self.inspect(array)[1][0]
+        return index
+
     def library(self, array: Any) -> "Kind":
         """The kind that holds the array's memory."""
         return self

@@ -10,30 +10,32 @@ from portable_gemm.ops.arrays import Kind, kind_of
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.ops.staging import Staged
 from portable_gemm.ops.views import View, dense_view
-from portable_gemm.runtime.selection import Choice, Location, locate
+from portable_gemm.runtime.selection import Choice, Location, for_hip_arrays, locate
+
+
+def common_device(names: Sequence[str], values: Sequence[Any]) -> int | None:
+    """The GPU that holds those of the values that are arrays, or None for the host."""
+    devices = {
+        n: kind.device(x) for n, x in zip(names, values, strict=True) if (kind := kind_of(x))
+    }
+    if len(set(devices.values())) > 1:
+        places = (
+            f"{n} is on {'the host' if d is None else f'GPU {d}'}" for n, d in devices.items()
+        )
+        raise ArgumentError(f"the arrays must all be on one device, but {', '.join(places)}")
+    return next(iter(devices.values()))
 
 
 class Place:
     """Where a call's arrays are, and so where it runs. The first array's library leads."""
 
     def __init__(self, choice: Choice, names: Sequence[str], values: Sequence[Any]) -> None:
-        arrays = [(n, kind, x) for n, x in zip(names, values, strict=True) if (kind := kind_of(x))]
-        devices = {name: kind.inspect(array)[1][0] for name, kind, array in arrays}
-        if len(set(devices.values())) > 1:
-            places = (
-                f"{n} is on {'the host' if d is None else f'GPU {d}'}" for n, d in devices.items()
-            )
-            raise ArgumentError(f"the arrays must all be on one device, but {', '.join(places)}")
-        libraries = dict.fromkeys(kind.library(array) for _, kind, array in arrays)
-        self.device: int | None = next(iter(devices.values()))
+        self.device = common_device(names, values)
+        libraries = dict.fromkeys(kind.library(x) for x in values if (kind := kind_of(x)))
         self.library: Kind = next(iter(libraries))
         self.other_libraries = list(libraries)[1:]
         if self.device is not None and any(library.is_for_hip for library in libraries):
-            if choice.backend == "cuda":
-                raise ArgumentError(
-                    "the arrays are on an AMD or Hygon GPU, but the backend is cuda"
-                )
-            choice = choice._replace(backend="hip") if choice.backend == "auto" else choice
+            choice = for_hip_arrays(choice)
         self.location: Location = locate(choice, self.device)
 
     def carrier(self, views: Sequence[View | None], outputs: Sequence[int]) -> "Carrier":

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 from portable_gemm.description import typing_rules
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.errors import ArgumentError
 from portable_gemm.lowering.arguments import Scalar
-from portable_gemm.ops.arrays import kind_of
 from portable_gemm.ops.carriers import Place
 from portable_gemm.ops.convolution_planner import OUT, RESIDUAL, has_even_pixels, plan_convolution
 from portable_gemm.ops.dispatch import inspect, known_call, remember_call
-from portable_gemm.ops.inputs import needs_gradient, plain_array, returned, view_of
+from portable_gemm.ops.inputs import dense_copy, needs_gradient, plain_array, returned, view_of
 from portable_gemm.ops.options import parse_options
+from portable_gemm.ops.packed import refuse_packed
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.ops.shapes import broadcast, broadcasts
 from portable_gemm.ops.views import View, dense_view
-from portable_gemm.ops.window import parse_window
+from portable_gemm.ops.window import Window, parse_window
 from portable_gemm.runtime.selection import Choice, current_choice
 
 NAMES = ("x", "w", "residual", "bias")
@@ -35,6 +35,9 @@ class Settings(NamedTuple):
     channels_last: bool | None = None  # The result's layout, if it is not to follow the operands'.
     scaled: bool = False  # The bias has a second row: a factor for each channel's sum.
     kernel: Kernel | None = None
+
+    def window(self, image: tuple[int, ...], weight: tuple[int, ...]) -> Window:
+        return parse_window(image, weight, self.stride, self.padding, self.dilation, self.groups)
 
 
 def conv2d(
@@ -70,6 +73,7 @@ def find_convolution(
     choice: Choice, arrays: Sequence[Any], settings: Settings
 ) -> tuple["ConvolutionCall", list[Any]]:
     """The call, and the arrays as it takes them."""
+    refuse_packed(arrays)
     plain = [
         None if array is None and name not in ("x", "w") else plain_array(name, array)
         for name, array in zip(NAMES, arrays, strict=True)
@@ -94,12 +98,12 @@ def _hashable(value: Any) -> Any:
 
 def _with_even_pixels(residual: Any) -> Any:
     """The epilogue steps from pixel to pixel with one stride, so a cropped residual is copied."""
-    view, kind = view_of("residual", residual), kind_of(residual)
-    if not kind or len(view.shape) < 2 or has_even_pixels(view):
-        return residual
-    copy, _ = kind.maker(dense_view(view.type, view.shape), kind.inspect(residual)[1][0])()
-    copy[...] = residual
-    return copy
+    view = view_of("residual", residual)
+    return (
+        dense_copy(residual)
+        if view and len(view.shape) > 1 and not has_even_pixels(view)
+        else residual
+    )
 
 
 class ConvolutionCall:
@@ -107,10 +111,8 @@ class ConvolutionCall:
 
     def __init__(self, choice: Choice, plain: Sequence[Any], settings: Settings) -> None:
         x, w, residual, bias = views = [view_of(*each) for each in zip(NAMES, plain, strict=True)]
-        if any(kind.library(each) is not kind for each in plain if (kind := kind_of(each))):
-            raise ArgumentTypeError("conv2d takes no packed arrays")
         place = Place(choice, NAMES, plain)
-        window = parse_window(x.shape, w.shape, *settings[:4])
+        window = settings.window(x.shape, w.shape)
         options = parse_options(
             settings.activation, None, settings.precision, None, settings.kernel
         )

@@ -9,6 +9,7 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops import dlpack
 from portable_gemm.ops.arrays import kind_of
 from portable_gemm.ops.packed import as_kernels_take
+from portable_gemm.ops.views import dense_view
 
 
 def view_of(name: str, array: Any) -> Any:
@@ -38,6 +39,15 @@ def plain_array(name: str, array: Any) -> Any:
     return array if kind.is_plain(array) else kind.made_plain(array)
 
 
+def dense_copy(array: Any) -> Any:
+    """Row-major, on the same device."""
+    kind, view = kind_of(array), view_of("an array", array)
+    assert kind
+    copy, _ = kind.maker(dense_view(view.type, view.shape), kind.device(array))()
+    copy[...] = array
+    return copy
+
+
 def returned(result: Any, first_operand: Any, out: Any) -> Any:
     """The result as the caller expects it: in `out`, or of the first operand's kind."""
     if out is None:
@@ -64,7 +74,7 @@ def plain_scalar(name: str, value: Any, compute: ElementType) -> Any:
         )
     if kind.needs_gradient(array):
         raise ArgumentError(f"{name} needs a gradient, which gemm does not give; scale a instead")
-    if kind.inspect(array)[1][0] is None:
+    if kind.device(array) is None:
         return _as_number(name, array.item())
     given = str(array.dtype).removeprefix("torch.")
     if given == compute.array_name:

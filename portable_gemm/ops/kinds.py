@@ -9,17 +9,24 @@ from portable_gemm.description.kernel import Kernel, compute_type, parse_conjuga
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops.arrays import kind_of
 from portable_gemm.ops.call import NAMES, OUT, C, result_view
-from portable_gemm.ops.carriers import Place
-from portable_gemm.ops.inputs import needs_gradient, plain_array, plain_scalar, returned, view_of
+from portable_gemm.ops.carriers import Place, common_device
+from portable_gemm.ops.inputs import (
+    dense_copy,
+    needs_gradient,
+    plain_array,
+    plain_scalar,
+    returned,
+    view_of,
+)
 from portable_gemm.ops.options import Options, parse_options, scalar_argument, with_epilogue_types
 from portable_gemm.ops.overlap import OverlapGuard
-from portable_gemm.ops.packed import Packed
+from portable_gemm.ops.packed import refuse_packed
 from portable_gemm.ops.planner import plan_array, plan_product
 from portable_gemm.ops.problem import Matrix, Plane, Problem
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.ops.select import kernel_for
 from portable_gemm.ops.shapes import make_problem
-from portable_gemm.ops.views import View, dense_view
+from portable_gemm.ops.views import View
 from portable_gemm.runtime.selection import Location, current_choice
 
 SET = OUT + 1  # Arrays in one set.
@@ -130,9 +137,7 @@ def _run(given: list[list[Any]], alpha: Any, beta: Any, options: Options) -> lis
 
     compute = compute_type(kernel)
     scalars = [plain_scalar(name, x, compute) for name, x in (("alpha", alpha), ("beta", beta))]
-    Place(
-        current_choice(), ["a", *NAMES[SET:]], [arrays[0], *scalars]
-    )  # They must be with the arrays.
+    common_device(["a", *NAMES[SET:]], [arrays[0], *scalars])
     packed = [
         scalar_argument(n, _address(x), x, compute)
         for n, x in zip(NAMES[SET:], scalars, strict=True)
@@ -150,12 +155,11 @@ def _run(given: list[list[Any]], alpha: Any, beta: Any, options: Options) -> lis
 
 
 def _plain_arrays(names: list[str], values: list[Any]) -> list[Any]:
+    refuse_packed(values)
     arrays = [
         None if value is None and i % SET >= C else plain_array(name, value)
         for i, (name, value) in enumerate(zip(names, values, strict=True))
     ]
-    if any(isinstance(array, Packed) for array in arrays):
-        raise ArgumentTypeError("packed matrices are for gemm alone")
     if needs_gradient(arrays):
         raise ArgumentError(
             "only gemm records gradients; detach the tensors, or use torch.no_grad()"
@@ -181,11 +185,7 @@ def _match_planes(arrays: list[Any]) -> None:
             if i == OUT:
                 raise ArgumentError("out's planes must have the same strides")
             for slot in (i, i + SET):
-                kind: Any = kind_of(arrays[slot])
-                device = kind.inspect(arrays[slot])[1][0]
-                copy, _ = kind.maker(dense_view(real.type, real.shape), device)()
-                copy[...] = arrays[slot]
-                arrays[slot] = copy
+                arrays[slot] = dense_copy(arrays[slot])
 
 
 @functools.lru_cache(maxsize=64)
@@ -203,10 +203,10 @@ def _recipe(location: Location, views: tuple[Any, ...], options: Options) -> tup
     for problem in problems:
         kernel = with_epilogue_types(kernel, problem)
     if options.kind == "planar":
-        return Recipe(
-            location, plan_product(problems[0], kernel, options.split_k, location)
-        ), kernel
-    return Recipe(location, plan_array(problems, kernel, options.split_k, location)), kernel
+        steps = plan_product(problems[0], kernel, options.split_k, location)
+    else:
+        steps = plan_array(problems, kernel, options.split_k, location)
+    return Recipe(location, steps), kernel
 
 
 def _with_planes(real: Problem, imaginary: Problem) -> Problem:

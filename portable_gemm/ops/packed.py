@@ -1,6 +1,6 @@
 """Matrices of sub-byte types, and interleaved layouts: what no array library has a form for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,9 +117,8 @@ def unpack(packed: Packed) -> Any:
     *outer, length = packed.shape if row_major else _swapped(packed.shape)
     if group > 1:
         grouped = data.swapaxes(-2, -3)
-        copy = _zeros(
-            data, element.stored, tuple(grouped.shape)
-        )  # Reshaping alone may give a view.
+        # Reshaping alone may give a view.
+        copy = _zeros(data, element.stored, tuple(grouped.shape))
         copy[...] = grouped
         lying = copy.reshape(*outer, data.shape[-3] * group)
     else:
@@ -136,6 +135,11 @@ def empty_packed(like: Any, operand: Operand, shape: tuple[int, ...]) -> Packed:
     if len(shape) < 2:
         raise ArgumentError("an interleaved result needs matrices for a and b, not vectors")
     return packed_unchecked(_zeros(like, operand.type, shape), operand)
+
+
+def refuse_packed(values: Iterable[Any]) -> None:
+    if any(isinstance(value, Packed) for value in values):
+        raise ArgumentTypeError("packed matrices are for gemm alone")
 
 
 def as_kernels_take(name: str, array: Any) -> Any:
@@ -158,7 +162,7 @@ def _library(array: Any) -> Kind:
 def _zeros(like: Any, element: ElementType, shape: tuple[int, ...]) -> Any:
     kind = kind_of(like)
     assert kind
-    array, _ = _library(like).maker(dense_view(element, shape), kind.inspect(like)[1][0])()
+    array, _ = _library(like).maker(dense_view(element, shape), kind.device(like))()
     array[...] = 0
     return array
 

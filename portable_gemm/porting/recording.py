@@ -60,15 +60,17 @@ def port(
     if location and (driver := location.runtime.driver_version()):
         versions["driver"] = driver
     run = Run(
-        os.fspath(model) if isinstance(model, (str, os.PathLike)) else type(model).__name__,
-        *facts[:3],
-        location.runtime.backend if location else "native",
-        str(location or f"{facts.framework}'s own kernels, on {facts.device}"),
-        _coarsest(recorder.dtypes(), scope.precision),
-        {"precision": scope.precision, "strict": bool(strict), **facts.flags},
-        versions,
-        scope.coverage.fraction,
-        scope.coverage.fallbacks,
+        model=os.fspath(model) if isinstance(model, (str, os.PathLike)) else type(model).__name__,
+        framework=facts.framework,
+        weights_hash=facts.weights_hash,
+        inputs_hash=facts.inputs_hash,
+        backend=location.runtime.backend if location else "native",
+        device=str(location or f"{facts.framework}'s own kernels, on {facts.device}"),
+        precision=_coarsest(recorder.dtypes(), scope.precision),
+        flags={"precision": scope.precision, "strict": bool(strict), **facts.flags},
+        versions=versions,
+        coverage=scope.coverage.fraction,
+        fallbacks=scope.coverage.fallbacks,
     )
     return recorder.finished(run)
 

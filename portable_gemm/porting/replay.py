@@ -8,7 +8,6 @@ from portable_gemm.description.elements import parse_type
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.errors import ArgumentError, OutOfMemoryError
-from portable_gemm.ops.convolution import Settings
 from portable_gemm.ops.views import View
 from portable_gemm.porting.comparison import OWN_SHARE, TOLERANCES
 from portable_gemm.porting.products import ARRAY_NAMES, Product
@@ -16,7 +15,10 @@ from portable_gemm.porting.records import Layout, RecordedProduct
 from portable_gemm.porting.sampling import own_error
 from portable_gemm.runtime.selection import current_choice
 
-_SETTINGS = {"gemm": {"alpha", "beta", "precision"}, "conv2d": {*Settings._fields[:7]}}
+_SETTINGS = {
+    "gemm": {"alpha", "beta", "precision"},
+    "conv2d": {"stride", "padding", "dilation", "groups", "precision", "channels_last"},
+}
 
 
 def view_of_layout(layout: Layout) -> View:
@@ -30,7 +32,9 @@ def view_of_layout(layout: Layout) -> View:
         or any(abs(offset) >= 2**48 for offset in offsets)
     ):
         raise ArgumentError(f"the record is damaged: no array has the layout {layout}")
-    return View(element, tuple(layout.shape), tuple(layout.strides), layout.misalignment % 16)
+    return View(
+        element, tuple(layout.shape), tuple(layout.strides), layout.misalignment % VECTOR_BYTES
+    )
 
 
 def host_array(view: View, filled: bool = False) -> Any:

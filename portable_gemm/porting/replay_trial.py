@@ -8,7 +8,6 @@ from torch.nn import functional
 from portable_gemm.errors import BackendError
 from portable_gemm.ops.convolution import Settings
 from portable_gemm.ops.views import View
-from portable_gemm.ops.window import parse_window
 from portable_gemm.porting.products import ARRAY_NAMES, Product
 from portable_gemm.porting.replay import failure_of, made_again
 from portable_gemm.profiler.trial import Inputs, Trial
@@ -54,7 +53,7 @@ class RecordedTrial(Trial):
         if "a" in inputs:
             return super().baseline(inputs)
         x, w, settings = inputs["x"], inputs["w"], Settings(**self.workload.recorded.settings)
-        down, along, groups = parse_window(x.shape, w.shape, *settings[:4])
+        down, along, groups = settings.window(x.shape, w.shape)
         padding = down.before, along.before
         if padding != (down.after, along.after):
             x = functional.pad(x, (along.before, along.after, down.before, down.after))

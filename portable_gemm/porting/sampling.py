@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.ops.convolution import Settings
-from portable_gemm.ops.window import parse_window
 from portable_gemm.porting.products import Product
 
 Array = np.ndarray[Any, Any]
@@ -82,7 +81,7 @@ def _sums_of_product(a: Array, b: Array, places: Array) -> Array:
 
 
 def _sums_of_convolution(x: Array, w: Array, settings: Settings, at: tuple[Array, ...]) -> Array:
-    down, along, groups = parse_window(x.shape, w.shape, *settings[:4])
+    down, along, groups = settings.window(x.shape, w.shape)
     x = np.pad(x, ((0, 0), (0, 0), (down.before, down.after), (along.before, along.after)))
     image, output, y, across = (index.reshape(-1, 1, 1, 1) for index in at)
     channel, r, s = np.ix_(*map(np.arange, w.shape[1:]))

@@ -186,9 +186,8 @@ class CudaRuntime(Runtime):
         size = layout.strides[0]
         element = "TFLOAT32" if layout.rounds_to_tf32 else f"UINT{8 * size}"
         room = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
-        start = (
-            -ctypes.addressof(room) % 64
-        )  # The driver asks for this; the bindings do not give it.
+        # The driver asks for 64-byte alignment, which the bindings' own map does not have.
+        start = -ctypes.addressof(room) % 64
         rank = len(layout.extents)
         self._call(
             lambda *given: (api.CUresult(self._library.cuTensorMapEncodeTiled(*given)),),

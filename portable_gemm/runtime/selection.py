@@ -98,6 +98,12 @@ def _target_from(text: str) -> Target | None:
         raise ArgumentError(f"{TARGET_VARIABLE}: {error}") from None
 
 
+def for_hip_arrays(choice: Choice) -> Choice:
+    if choice.backend == "cuda":
+        raise ArgumentError("the arrays are on an AMD or Hygon GPU, but the backend is cuda")
+    return choice._replace(backend="hip") if choice.backend == "auto" else choice
+
+
 def locate(choice: Choice, device: int | None = None) -> Location:
     """Where to run. `device` is the GPU that holds the arrays, or None if the host does."""
     backend = _detected.get(None, _detect) if choice.backend == "auto" else choice.backend

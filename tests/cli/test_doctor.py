@@ -8,6 +8,7 @@ import portable_gemm as pg
 from portable_gemm.description.lanes import parse_lane_layout
 from portable_gemm.description.target import find_target
 from portable_gemm.doctor.layouts import measure_layouts
+from portable_gemm.doctor.report import _mended_target
 from portable_gemm.runtime.selection import current_choice, locate
 
 
@@ -34,6 +35,13 @@ def test_measuring_finds_a_right_row_unchanged(backend, target):
         location = locate(current_choice())
     for instruction in location.target.instructions:
         assert measure_layouts(location, instruction) == instruction
+
+
+def test_a_mended_file_keeps_all_of_a_target_of_ones_own(tmp_path):
+    (tmp_path / "own.yaml").write_text("extends: sm90\nname: own\nshared_memory: 100000\n")
+    own = find_target(tmp_path / "own.yaml")
+    (tmp_path / "mended.yaml").write_text(_mended_target(own, []))
+    assert vars(find_target(tmp_path / "mended.yaml")) == vars(own)
 
 
 def test_a_row_that_is_wrong_throughout_is_mended(command, tmp_path):

@@ -1,13 +1,16 @@
 """Files as people save and mistype them."""
 
 import pytest
+import yaml
 from support import kernel
 
 import portable_gemm as pg
 from portable_gemm.description.kernel import read_kernel_file
 from portable_gemm.description.target import find_target
+from portable_gemm.suite.cases import read_cases
 
 TEXT = "a: f16:row\nb: f16:column\nc: f16:row\nthreadblock: [64, 64, 32]\nwarp: [32, 32, 32]\n"
+FIELDS = yaml.safe_load(TEXT)
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
 
 
@@ -51,6 +54,40 @@ def test_mistakes_name_the_file_and_the_cause(tmp_path, text, message):
     (tmp_path / "k.yaml").write_text(text)
     with pytest.raises(pg.Error, match=message):
         read_kernel_file(tmp_path / "k.yaml")
+
+
+def read_target(path):
+    return vars(find_target(path))
+
+
+def read_kernels_of_cases(path):
+    return [(case.name.lower(), case.problem, case.kernel) for case in read_cases(path)]
+
+
+@pytest.mark.parametrize(
+    "read, text, key",
+    [
+        (read_target, "extends: sm75\nname: mine\nshared_memory: 4096\n", "shared_memory"),
+        (
+            read_kernels_of_cases,
+            "cases:\n  - name: x\n    problem: 8x8x8\n    kernel: " + str(FIELDS),
+            "problem",
+        ),
+    ],
+    ids=["target", "cases"],
+)
+def test_the_same_holds_for_other_files(tmp_path, read, text, key):
+    def saved(name, content):
+        (tmp_path / name).write_bytes(content)
+        return read(tmp_path / name)
+
+    windows, clean = text.replace("\n", "\r\n"), saved("clean", text.encode())
+    others = windows.encode("utf-8-sig"), windows.encode("utf-16"), text.upper().encode()
+    assert [saved(str(i), each) for i, each in enumerate(others)] == [clean] * 3
+    with pytest.raises(pg.Error, match=f"misspelt:3: .*Did you mean '{key}'"):
+        saved("misspelt", text.replace(key, key[:-1]).encode())
+    with pytest.raises(pg.Error, match="repeated:3: the key 'name' is repeated"):
+        saved("repeated", text.replace(key, "name").encode())
 
 
 def test_a_target_file_extends_a_known_one(tmp_path):

@@ -6,6 +6,7 @@ Neither library can be built for the stand-in, so these fakes offer the few thin
 import contextlib
 import ctypes
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace as Namespace
 
 import numpy as np
@@ -112,4 +113,7 @@ for is_warm in (False, True):
     assert not is_warm or counter("waits") == waits
 with pytest.raises(ValueError, match="a is on GPU 1, b is on GPU 0"):
     pg.gemm(a, put(b.host, 0))
+with ThreadPoolExecutor(4) as pool:  # Each thread starts on device 0.
+    results = list(pool.map(lambda _: pg.gemm(a, b, split_k=2), range(12)))
+assert all(np.array_equal(each.host, result.host) for each in results)
 print("passed")

@@ -61,6 +61,12 @@ def test_device_arrays_stay_on_their_device_and_stream(dtk, library):
     assert done.stdout == "passed\n", done.stderr
 
 
+def test_a_call_after_import_and_fork(dtk):
+    child = f"os.wait()[1] and os._exit(1) if os.fork() else exec({ONE_CALL!r})"
+    done = python("-c", f"import os, portable_gemm; portable_gemm.gemm\n{child}", **dtk)
+    assert done.returncode == 0, done.stderr
+
+
 @TOOLCHAIN
 def test_a_runtime_that_is_loaded_already_is_the_only_one_used(dtk, rocm):
     script = f"import ctypes; ctypes.CDLL('{dtk['ROCM_PATH']}/lib/libgalaxyhip.so.5')\n{ONE_CALL}"

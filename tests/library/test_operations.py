@@ -226,3 +226,8 @@ def test_numpy_arrays_as_settings():
     assert library.GemmArrayConfiguration((4, 4, 4), np.array([4, 5]), 8, 8, 8).lda == (4, 5)
     with pytest.raises(pg.Error, match="whole number"):
         GemmConfiguration((4, 4, 4), np.array([4, 5]), 8, 8, 8)
+
+
+def test_describing_a_kernel_that_fits_nowhere():
+    with pytest.raises(pg.Error, match="no built-in target"):
+        _ = library.Operation("huge", kernel(threadblock=(1024, 1024, 512))).description

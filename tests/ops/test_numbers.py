@@ -56,6 +56,8 @@ def test_sums_stay_in_f32_until_one_rounding(place, split_k):
     a = np.full((8, 1024), 16, np.float16)
     assert_same(place.gemm(a, a.T, alpha=1 / 16, split_k=split_k), np.full((8, 8), 16384))
     assert_same(place.gemm(np.array([1, 3 / 512], BF16), np.ones(2, BF16)), 1.0078125)
+    ties = np.array([[1, 1 / 256], [1, 3 / 256]], BF16)
+    assert_same(place.gemm(ties, np.ones(2, BF16)), [1, 1.015625])
 
 
 def test_integers_are_exact_and_narrow_results_saturate(place):
@@ -84,7 +86,10 @@ def test_a_plans_kernel_gives_the_same_bits(place, size):
     assert_same(place.gemm(a, b, kernel=chosen), place.gemm(a, b, out_dtype="f32"))
 
 
-@pytest.mark.parametrize("dtype, tiny", [(np.float16, 2.0**-24), (np.float32, 2.0**-149)])
+@pytest.mark.parametrize(
+    "dtype, tiny",
+    [(np.float16, 2.0**-24), (np.float32, 2.0**-149), (BF16, 2.0**-133), (np.float64, 2.0**-1074)],
+)
 def test_subnormals_are_kept(place, dtype, tiny):
     a = np.full((8, 8), tiny, dtype)
     assert_same(place.gemm(a, np.eye(8, dtype=dtype), a), np.full((8, 8), 2 * tiny))

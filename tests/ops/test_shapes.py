@@ -9,6 +9,8 @@ from support import assert_same, kernel, product, whole
 
 import portable_gemm as pg
 from portable_gemm.description.target import find_target
+from portable_gemm.ops.dispatch import find_call
+from portable_gemm.ops.options import Keywords
 from portable_gemm.runtime.selection import current_choice, locate
 
 
@@ -114,6 +116,13 @@ def test_a_broadcast_batch_is_not_expanded(place):
     a, b = np.broadcast_to(whole(32, 32), (32, 32, 32)), whole(32, 32, 32)
     assert_same(place.gemm(a, b), product(a, b))
     assert_same(place.gemm(b, a), product(b, a))
+    if place.backend == "emulator":
+        assert (
+            find_call(
+                current_choice(), (a, b, None, None, None, 1, 1), Keywords()
+            ).recipe.scratch_bytes
+            == 0
+        )
 
 
 @pytest.mark.parametrize("target", ["gfx928", "sm90"])
@@ -131,9 +140,10 @@ def test_offsets_past_32_bits(target, far_axis):
         assert_same(pg.gemm(a, b.swapaxes(1, 2)), product(a, b.swapaxes(1, 2)))
 
 
-def test_work_past_the_grids_limit_takes_more_launches():
+@pytest.mark.parametrize("target", ["gfx928", "sm75"])
+def test_work_past_the_grids_limit_takes_more_launches(target):
     a, b = whole(7, 70, 16), whole(7, 16, 8)
-    with pg.use(target=replace(find_target("gfx928"), max_blocks=3)):
+    with pg.use(target=replace(find_target(target), max_blocks=3)):
         assert locate(current_choice()).target.max_blocks == 3
         assert_same(pg.gemm(a, b), product(a, b))
         long_a, long_b = whole(40, 128), whole(128, 40)

@@ -1,5 +1,4 @@
 import os
-import warnings
 
 import pytest
 from support import python, start_python
@@ -63,13 +62,14 @@ def test_a_cache_that_others_can_write_is_not_trusted(folder):
         assert cached(["key"], lambda: b"second") == b"second"
 
 
-def test_an_entry_of_another_user_is_not_trusted_unless_root(folder, monkeypatch):
+@pytest.mark.parametrize("owner, wanted", [(0, b"first"), (54321, b"second")])
+def test_an_entry_of_another_user_is_not_trusted_unless_root(folder, monkeypatch, owner, wanted):
     cached(["key"], lambda: b"first")
-    owner = os.geteuid()
-    monkeypatch.setattr(os, "geteuid", lambda: owner + 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        assert cached(["key"], lambda: b"second") == (b"second" if owner else b"first")
+    real = os.fstat
+    monkeypatch.setattr(
+        os, "fstat", lambda file: os.stat_result((*real(file)[:4], owner, *real(file)[5:]))
+    )
+    assert cached(["key"], lambda: b"second") == wanted
 
 
 def test_with_no_writable_cache_there_is_one_warning(folder):
