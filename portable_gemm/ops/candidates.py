@@ -29,6 +29,7 @@ SPECIALISED_TILES = (
     SpecialisedTile(128, 256, 64),
     SpecialisedTile(192, 192, 64),
     SpecialisedTile(128, 192, 64, cluster=(2, 1)),
+    SpecialisedTile(128, 192, 64, cluster=(1, 2)),
     SpecialisedTile(128, 192, 64),
     SpecialisedTile(128, 128, 128, cluster=(2, 1), ping_pong=True),
     SpecialisedTile(128, 128, 128, ping_pong=True),
@@ -38,6 +39,7 @@ SPECIALISED_TILES = (
     SpecialisedTile(64, 64, 64, most_stages=12),
     SpecialisedTile(128, 32, 128, ping_pong=True),
     # These take under half the shared memory, so that the next kernel can start beside them.
+    SpecialisedTile(64, 48, 64, turned=True),
     SpecialisedTile(64, 32, 64, turned=True),
     SpecialisedTile(64, 16, 64, most_stages=10, turned=True),
 )

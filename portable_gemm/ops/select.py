@@ -24,6 +24,7 @@ from portable_gemm.ops.tuning import tuned_kernel
 # Below this many multiply-adds, the launches that repack the operands cost more than they gain.
 LEAST_WORTH_REPACKING = 1 << 23
 THIN_K = 32
+MOST_TURNED_LINES = 256  # A turned tile stores element by element, so it is for short results.
 
 
 def kernel_for(
@@ -64,6 +65,9 @@ def _candidates(
     in_place = all(x.lying(x.operand(True).row_major).suits_tensor_map for x in (lead.a, lead.b))
     is_large = lead.m * lead.n * lead.k * lead.batches >= LEAST_WORTH_REPACKING
     kernels = _specialised(base, target) if lead.fits_tensor_maps and (in_place or is_large) else ()
+    by_rows = lead.d.operand(True).row_major
+    if (lead.m if by_rows else lead.n) > MOST_TURNED_LINES:
+        kernels = tuple(each for each in kernels if each.swap_operands != by_rows)
     kernels = kernels or _warp(aligned, target)
     if not kernels:
         raise UnsupportedError(f"{target.name} has room for no kernel of {base.a} by {base.b}")
