@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 import standins
@@ -14,7 +15,7 @@ TOOLCHAIN, SLOW, GPU = pytest.mark.toolchain, pytest.mark.slow, pytest.mark.gpu
 RUN_ELSEWHERE = {
     "make test": ".ci/run",
     "make demo": "test_the_readmes_demo",
-    "pip install": "test_packaging.py",
+    "pip install": "test_the_install_commands",
     "python -m pip": "hip/test_offline_install.py",
     "source /opt/dtk/env.sh": "the stand-in for DTK, which sets the same variables",
 }
@@ -78,10 +79,35 @@ def test_the_files(command, tmp_path):
     assert status == 0 and "gfx938" in output and "PASSED  ] 1 test" in output
 
 
+@pytest.fixture
+def checkout(tmp_path):
+    subprocess.run(["cp", "-r", *ROOT.glob("[!.]*"), tmp_path], check=True)
+
+
 @TOOLCHAIN
 @SLOW
-def test_the_readmes_demo(tmp_path):
-    subprocess.run(["cp", "-r", *ROOT.glob("[!.]*"), tmp_path], check=True)
+@pytest.mark.parametrize(
+    "line",
+    sorted(
+        {
+            x
+            for page in PAGES
+            for x in re.findall(r"(?m)^pip install .*", "".join(blocks(page, "sh")))
+        }
+    ),
+    ids=lambda line: line.split()[2],
+)
+def test_the_install_commands(checkout, line):
+    subprocess.run([sys.executable, "-m", "venv", "clean"], check=True)
+    done = subprocess.run(f"clean/bin/{line}", shell=True, capture_output=True, text=True)
+    # An unknown extra is only a warning to pip.
+    assert done.returncode == 0 and "does not provide" not in done.stderr, done.stderr
+    assert subprocess.check_output(["clean/bin/portable-gemm", "--version"]).startswith(b"portable")
+
+
+@TOOLCHAIN
+@SLOW
+def test_the_readmes_demo(checkout):
     assert subprocess.check_output(["make", "demo"], text=True).count("[  PASSED  ]") == 2
 
 
