@@ -10,6 +10,7 @@ PG_DEVICE unsigned block_index() { return blockIdx.x; }
 PG_DEVICE void block_barrier() { __syncthreads(); }
 PG_DEVICE void device_fence() { __threadfence(); }
 PG_DEVICE unsigned count_up(unsigned* counter) { return atomicAdd(counter, 1u); }
+PG_DEVICE unsigned shuffle(unsigned value, unsigned lane) { return __shfl_sync(~0u, value, lane); }
 PG_DEVICE unsigned count_ones(unsigned bits) { return __popc(bits); }
 
 #ifndef PG_EMULATOR  // The emulator has its own form of every wrapper from here on.

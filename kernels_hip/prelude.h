@@ -5,7 +5,7 @@
 #define PG_CONSTEXPR __attribute__((host, device, always_inline)) constexpr
 // Hygon's compiler assumes at most 256 threads in a block unless it is told otherwise.
 #define PG_KERNEL(threads) \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads)))
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size((threads), (threads))))
 // In a rolled loop, LLVM 15 to 17 index the accumulators by the pass, which puts them on the stack.
 #define PG_STORE_PASSES PG_UNROLL
 
@@ -37,6 +37,9 @@ PG_DEVICE void block_barrier() {
 PG_DEVICE void device_fence() { __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, "agent"); }
 PG_DEVICE unsigned count_up(unsigned* counter) {
   return __atomic_fetch_add(counter, 1u, __ATOMIC_RELAXED);
+}
+PG_DEVICE unsigned shuffle(unsigned value, unsigned lane) {
+  return __builtin_amdgcn_ds_bpermute(4 * lane, value);
 }
 PG_DEVICE unsigned count_ones(unsigned bits) { return __builtin_popcount(bits); }
 

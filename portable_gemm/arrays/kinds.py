@@ -13,8 +13,8 @@ from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import BY_ARRAY_NAME, ElementType
 from portable_gemm.errors import ArgumentTypeError, OutOfMemoryError
 
-# All that a call's plan depends on, in whatever form is quickest to read off the array. Its first
-# item is the index of the array's GPU, or None for the host.
+# All that a call's plan depends on, in whatever form is quickest to read off the array. It starts
+# with the index of the array's GPU or None for the host, its shape, and its strides in any unit.
 Form = tuple[Any, ...]
 
 
@@ -72,9 +72,13 @@ class Wrapper:
     kind: Kind
 
 
+@functools.lru_cache(maxsize=64)
+def _known_type(dtype: Any) -> ElementType | None:
+    return BY_ARRAY_NAME.get(str(getattr(dtype, "name", dtype)).removeprefix("torch."))
+
+
 def _element_type(name: str, dtype: object) -> ElementType:
-    found = BY_ARRAY_NAME.get(str(getattr(dtype, "name", dtype)).removeprefix("torch."))
-    if found is None:
+    if (found := _known_type(dtype)) is None:
         accepted = ", ".join(BY_ARRAY_NAME)
         raise ArgumentTypeError(f"{name} has elements of type {dtype}; accepted: {accepted}")
     return found
@@ -105,15 +109,8 @@ class NumpyKind(Kind):
     def inspect(self, array: Any) -> tuple[int, Form]:
         pointer = array.ctypes.data
         writable = array.flags.writeable
-        return pointer, (
-            None,
-            self,
-            array.dtype,
-            array.shape,
-            array.strides,
-            pointer & 15,
-            writable,
-        )
+        form = None, array.shape, array.strides, self, array.dtype, pointer & 15, writable
+        return pointer, form
 
     def view(self, name: str, array: Any) -> View:
         element = _element_type(name, array.dtype)
@@ -144,14 +141,8 @@ class CupyKind(Kind):
     def inspect(self, array: Any) -> tuple[int, Form]:
         memory = array.data
         pointer = memory.ptr
-        return pointer, (
-            memory.device_id,
-            self,
-            array.dtype,
-            array.shape,
-            array.strides,
-            pointer & 15,
-        )
+        form = memory.device_id, array.shape, array.strides, self, array.dtype, pointer & 15
+        return pointer, form
 
     def view(self, name: str, array: Any) -> View:
         element = _element_type(name, array.dtype)
@@ -186,10 +177,11 @@ class TorchKind(Kind):
         self.torch: Any = sys.modules["torch"]
         self.is_for_hip = bool(self.torch.version.hip)
         self._complex = {self.torch.complex64, self.torch.complex128}
+        self._empty, device = self.torch.empty_strided, self.torch.device
+        self._device = functools.cache(lambda i: device("cpu") if i is None else device("cuda", i))
         self._forward_ad = self.torch.autograd.forward_ad
-        if self.torch.__version__ >= "2.6":  # The same as below, without two Python calls.
-            increment = self.torch._C._increment_version
-            self.note_written = lambda array: increment((array,))  # type: ignore[method-assign]
+        if self.torch.__version__ >= "2.6":  # It then passes over inference tensors itself.
+            self.note_written = self.torch.autograd.graph.increment_version  # type: ignore[method-assign]
         # The public getter builds a Stream object, which costs more than a launch does.
         if raw_getter := getattr(self.torch._C, "_cuda_getCurrentRawStream", None):
             self.stream = raw_getter  # type: ignore[method-assign]
@@ -201,41 +193,40 @@ class TorchKind(Kind):
             raise ArgumentTypeError(f"only dense, strided tensors are accepted ({error})") from None
         return pointer, (
             array.get_device() if array.is_cuda else (None if array.is_cpu else -1),
-            dtype,
             array.shape,
             strides,
+            dtype,
             pointer & 15 if pointer else None,
             array.is_neg() or (dtype in self._complex and array.is_conj()),
+            # The public test for a tangent, unpack_dual, would cost as much as all the rest.
             (array.requires_grad or self._forward_ad._current_level >= 0)
             and self.needs_gradient(array),
         )
 
     def view(self, name: str, array: Any) -> View:
         element = _element_type(name, array.dtype)
-        if not (array.is_cuda or array.is_cpu) or (array.numel() and not array.data_ptr()):
+        pointer, size = array.data_ptr(), element.size
+        if not (array.is_cuda or array.is_cpu) or (not pointer and array.numel()):
             raise ArgumentTypeError(
                 f"{name} is a {type(array).__name__} on {array.device} with no memory that a "
                 "kernel can read; accepted: ordinary tensors on the CPU or a GPU"
             )
-        strides = tuple(stride * element.size for stride in array.stride())
-        return View(element, tuple(array.shape), strides, array.data_ptr() & 15)
+        strides = tuple([stride * size for stride in array.stride()])
+        return View(element, tuple(array.shape), strides, pointer & 15)
 
     def maker(self, view: View, device: int | None) -> Callable[[], tuple[Any, int]]:
-        torch = self.torch
-        empty, shape, dtype = torch.empty_strided, view.shape, getattr(torch, view.type.array_name)
-        strides = tuple(stride // view.type.size for stride in view.strides)
-        place = torch.device("cpu") if device is None else torch.device("cuda", device)
+        dtype, size = getattr(self.torch, view.type.array_name), view.type.size
+        strides = tuple([stride // size for stride in view.strides])
+        return functools.partial(self._make, view, strides, dtype, self._device(device))
 
-        def make() -> tuple[Any, int]:
-            try:
-                array = empty(shape, strides, dtype=dtype, device=place)
-            except RuntimeError as error:
-                if "memory" in str(error) or "overflow" in str(error):
-                    raise _out_of_memory(view) from None
-                raise
-            return array, array.data_ptr()
-
-        return make
+    def _make(self, view: View, strides: Any, dtype: Any, device: Any) -> tuple[Any, int]:
+        try:
+            array = self._empty(view.shape, strides, dtype=dtype, device=device)
+        except RuntimeError as error:
+            if "memory" in str(error) or "overflow" in str(error):
+                raise _out_of_memory(view) from None
+            raise
+        return array, array.data_ptr()
 
     def converted(self, array: Any, element: ElementType) -> Any:
         return array.to(getattr(self.torch, element.array_name))

@@ -93,11 +93,11 @@ def pack(x: Any, form: str) -> Packed:
 
 def packed_unchecked(x: Any, operand: Operand) -> Packed:
     kind, (element, row_major, group) = _library(x), operand
-    lying = kind.converted(x if row_major else x.swapaxes(-1, -2), element.stored)
-    *outer, length = lying.shape
+    lines = kind.converted(x if row_major else x.swapaxes(-1, -2), element.stored)
+    *outer, length = lines.shape
     multiple = group if group > 1 else VECTOR_BYTES * element.per_unit
     padded = _zeros(x, element.stored, (*outer, ceil_div(length, multiple) * multiple))
-    padded[..., :length] = lying
+    padded[..., :length] = lines
     if group > 1:
         grouped = padded.reshape(*outer, padded.shape[-1] // group, group).swapaxes(-2, -3)
         data = _zeros(x, element.stored, tuple(grouped.shape))
@@ -120,15 +120,15 @@ def unpack(packed: Packed) -> Any:
         # Reshaping alone may give a view.
         copy = _zeros(data, element.stored, tuple(grouped.shape))
         copy[...] = grouped
-        lying = copy.reshape(*outer, data.shape[-3] * group)
+        lines = copy.reshape(*outer, data.shape[-3] * group)
     else:
         wide = S8 if element.is_signed else U8
-        lying = _zeros(data, wide, (*outer, data.shape[-1] * element.per_unit))
+        lines = _zeros(data, wide, (*outer, data.shape[-1] * element.per_unit))
         sign = -element.limits[0]
         for i in range(element.per_unit):
             bits = _library(data).converted(data >> i * element.bits & 2**element.bits - 1, wide)
-            lying[..., i :: element.per_unit] = (bits ^ sign) - sign
-    return lying[..., :length] if row_major else lying[..., :length].swapaxes(-1, -2)
+            lines[..., i :: element.per_unit] = (bits ^ sign) - sign
+    return lines[..., :length] if row_major else lines[..., :length].swapaxes(-1, -2)
 
 
 def empty_packed(like: Any, operand: Operand, shape: tuple[int, ...]) -> Packed:

@@ -1,5 +1,6 @@
 """An epilogue as data: named steps over the product's total and further inputs."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -29,57 +30,62 @@ def _gelu(x: Any) -> Any:
     return np.where(below == 0, 0, x) * below
 
 
-class Operation(NamedTuple):
+class Primitive(NamedTuple):
     operands: int
     in_numpy: Callable[..., Any]
     in_source: str  # With {} for each operand. A comparison's value is 0 or 1.
 
 
 OPERATIONS = {
-    "add": Operation(2, np.add, "{} + {}"),
-    "subtract": Operation(2, np.subtract, "{} - {}"),
-    "multiply": Operation(2, np.multiply, "{} * {}"),
-    "divide": Operation(2, np.divide, "{} / {}"),
-    "negative": Operation(1, np.negative, "-{}"),
-    "less": Operation(2, np.less, "{} < {}"),
-    "less_equal": Operation(2, np.less_equal, "{} <= {}"),
-    "greater": Operation(2, np.greater, "{} > {}"),
-    "greater_equal": Operation(2, np.greater_equal, "{} >= {}"),
-    "equal": Operation(2, np.equal, "{} == {}"),
-    "not_equal": Operation(2, np.not_equal, "{} != {}"),
-    "where": Operation(3, np.where, "{} != 0 ? {} : {}"),
-    "maximum": Operation(2, np.maximum, "maximum({}, {})"),
-    "minimum": Operation(2, np.minimum, "minimum({}, {})"),
-    "abs": Operation(1, np.abs, "magnitude({})"),
-    "exp": Operation(1, np.exp, "power_of_e({})"),
-    "log": Operation(1, np.log, "logarithm({})"),
-    "tanh": Operation(1, np.tanh, "hyperbolic_tangent({})"),
-    "sqrt": Operation(1, np.sqrt, "square_root({})"),
-    "rint": Operation(1, np.rint, "nearest_whole({})"),
-    "relu": Operation(1, lambda x: np.maximum(x, 0), "relu({})"),
-    "relu6": Operation(1, lambda x: np.clip(x, 0, 6), "relu6({})"),
-    "gelu": Operation(1, _gelu, "gelu({})"),
-    "gelu_tanh": Operation(
+    "add": Primitive(2, np.add, "{} + {}"),
+    "subtract": Primitive(2, np.subtract, "{} - {}"),
+    "multiply": Primitive(2, np.multiply, "{} * {}"),
+    "divide": Primitive(2, np.divide, "{} / {}"),
+    "multiply_add": Primitive(3, lambda x, y, z: x * y + z, "multiply_add({}, {}, {})"),
+    "negative": Primitive(1, np.negative, "-{}"),
+    "less": Primitive(2, np.less, "{} < {}"),
+    "less_equal": Primitive(2, np.less_equal, "{} <= {}"),
+    "greater": Primitive(2, np.greater, "{} > {}"),
+    "greater_equal": Primitive(2, np.greater_equal, "{} >= {}"),
+    "equal": Primitive(2, np.equal, "{} == {}"),
+    "not_equal": Primitive(2, np.not_equal, "{} != {}"),
+    "where": Primitive(3, np.where, "{} != 0 ? {} : {}"),
+    "maximum": Primitive(2, np.maximum, "maximum({}, {})"),
+    "minimum": Primitive(2, np.minimum, "minimum({}, {})"),
+    "abs": Primitive(1, np.abs, "magnitude({})"),
+    "exp": Primitive(1, np.exp, "power_of_e({})"),
+    "log": Primitive(1, np.log, "logarithm({})"),
+    "tanh": Primitive(1, np.tanh, "hyperbolic_tangent({})"),
+    "sqrt": Primitive(1, np.sqrt, "square_root({})"),
+    "rint": Primitive(1, np.rint, "nearest_whole({})"),
+    "relu": Primitive(1, lambda x: np.maximum(x, 0), "relu({})"),
+    "relu6": Primitive(1, lambda x: np.clip(x, 0, 6), "relu6({})"),
+    "gelu": Primitive(1, _gelu, "gelu({})"),
+    "gelu_tanh": Primitive(
         1, lambda x: _gated(x, math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)), "gelu_tanh({})"
     ),
-    "silu": Operation(1, lambda x: _gated(x, x), "silu({})"),
+    "silu": Primitive(1, lambda x: _gated(x, x), "silu({})"),
 }
 
 
 class Expression(NamedTuple):
     """A step is its name, its operation and its operands: earlier names, or numbers as text."""
 
-    arguments: tuple[str, ...]  # The total, and then the inputs.
+    arguments: tuple[str, ...]  # The totals, and then the inputs.
     steps: tuple[tuple[str, ...], ...]
     results: tuple[str, ...]
+    totals: int = 1  # Two for a pair.
 
     @property
     def inputs(self) -> int:
-        return len(self.arguments) - 1
+        return len(self.arguments) - self.totals
+
+    def as_data(self) -> dict[str, Any]:
+        """As a kernel file has it."""
+        return dict(zip(_KEYS, self, strict=False))
 
     def __repr__(self) -> str:
-        """As `Kernel` takes it back."""
-        return repr(self._asdict())
+        return repr(self.as_data())
 
     def __call__(self, *arrays: Any) -> Any:
         """Its value in NumPy."""
@@ -94,16 +100,17 @@ class Expression(NamedTuple):
         return results if len(results) > 1 else results[0]
 
 
-def activation_expression(activation: str | None) -> Expression:
-    if activation is None:
-        return Expression(("total",), (), ("total",))
-    return Expression(("total",), (("activated", activation, "total"),), ("activated",))
+@functools.cache
+def activation_expression(activation: str | None, totals: int = 1) -> Expression:
+    names = ("total", "second_total")[:totals]
+    steps = tuple((f"{activation}_of_{name}", activation, name) for name in names if activation)
+    return Expression(names, steps, tuple(step[0] for step in steps) or names, totals)
 
 
 def parse_expression(what: str, value: object) -> Expression:
     """From a mapping, as a kernel file has it. Only checked names and numbers reach the source."""
     if isinstance(value, Expression):
-        value = value._asdict()
+        value = value.as_data()
     if isinstance(value, Section):
         value.allow_only(_KEYS)
         value = {key: value.read(key, parse_list, []) for key in _KEYS}

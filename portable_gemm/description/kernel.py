@@ -76,12 +76,15 @@ class Kernel(metaclass=_KernelType):
     epilogue: Any = None
     input_types: Sequence[str] | None = None
     result_types: Sequence[str] | None = None
+    pair: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _PARSERS[field.name](field.name, value))
+        if self.epilogue:
+            object.__setattr__(self, "epilogue", self.epilogue._replace(totals=1 + self.pair))
         _name_planes(self)
         _check_tiles(self)
         _check_epilogue(self)
@@ -121,16 +124,10 @@ def changed(kernel: Kernel, **fields: Any) -> Kernel:
 
 
 def expression_of(kernel: Kernel) -> Expression:
-    return kernel.epilogue or activation_expression(kernel.activation)
+    return kernel.epilogue or activation_expression(kernel.activation, 1 + kernel.pair)
 
 
-def extra_types(kernel: Kernel) -> tuple[str, ...]:
-    """Of the epilogue's inputs, and then its results but the first. The default is the first's."""
-    inputs = kernel.input_types or [operands(kernel)[2].type.name] * expression_of(kernel).inputs
-    return *inputs, *(element.name for element in _result_types(kernel)[1:])
-
-
-def _result_types(kernel: Kernel) -> list[ElementType]:
+def result_types(kernel: Kernel) -> list[ElementType]:
     first, count = operands(kernel)[2].type, len(expression_of(kernel).results)
     further = kernel.result_types or [first.name] * (count - 1)
     return [first, *(parse_type("a result", name) for name in further)]
@@ -148,7 +145,7 @@ def compute_type(kernel: Kernel) -> ElementType:
     """The type of alpha, beta and the epilogue's arithmetic."""
     result = operands(kernel)[2].type
     if kernel.epilogue:
-        return typing_rules.expression_type(accumulator_type(kernel), _result_types(kernel))
+        return typing_rules.expression_type(accumulator_type(kernel), result_types(kernel))
     return typing_rules.compute_type(accumulator_type(kernel), result, kernel.kind == "planar")
 
 
@@ -190,7 +187,11 @@ def _check_epilogue(kernel: Kernel) -> None:
         raise ArgumentError("activation and epilogue exclude each other; use pg.activate within it")
     if kernel.epilogue and kernel.kind in ("array", "planar"):
         raise ArgumentError(f"a kernel of kind {kernel.kind!r} cannot have an epilogue")
-    expression = expression_of(kernel)
+    is_real = kernel.kind != "planar" and not operands(kernel)[0].type.part
+    if kernel.pair and (kernel.kind == "array" or kernel.scaled or not is_real):
+        raise ArgumentError("a kernel for a pair must be real, not scaled, and not an array")
+    if (expression := expression_of(kernel)).inputs < 0:
+        raise ArgumentError("the epilogue of a pair needs an argument for each of its two totals")
     counts = {"input_types": expression.inputs, "result_types": len(expression.results) - 1}
     for field, wanted in counts.items():
         if (names := getattr(kernel, field)) is not None and len(names) != wanted:
@@ -206,9 +207,11 @@ def _check_types(kernel: Kernel) -> None:
     planar, accumulator = kernel.kind == "planar", accumulator_type(kernel)
     typing_rules.check_operands(a, b, kernel.precision)
     if kernel.epilogue:
-        typing_rules.check_expression_types(a, _result_types(kernel))
+        typing_rules.check_expression_types(a, result_types(kernel))
     else:
         typing_rules.check_result(a, result, kernel.activation, planar)
+        if any(each is not result for each in result_types(kernel)):
+            raise ArgumentTypeError("with no epilogue, a pair's results must have one type")
     typing_rules.check_accumulator(typing_rules.multiplied_type(a, kernel.precision), accumulator)
     if any(kernel.conjugate) and not (planar or a.part):
         raise ArgumentError(f"conjugate is for complex operands; these are {a}")
@@ -345,6 +348,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "epilogue": parse_epilogue,
     "input_types": _parse_types,
     "result_types": _parse_types,
+    "pair": parse_flag,
     "conjugate": parse_conjugate,
     "split_k_mode": functools.partial(parse_name, spellings=dict.fromkeys(SPLIT_K_MODES, ())),
     "preferred_instruction": functools.partial(parse_shape, highest=MAX_TILE),

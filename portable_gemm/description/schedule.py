@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from portable_gemm.description.elements import (
-    COMPLEX_OF,
     F16,
     TF32,
     ElementType,
     Operand,
-    parse_type,
 )
 from portable_gemm.description.instruction import (
     WARPGROUP_THREADS,
@@ -46,6 +44,7 @@ class Schedule:
     kernel: Kernel
     target: Target
     instruction: Instruction
+    swapped: bool = False
 
     def __hash__(self) -> int:
         return hash(self.kernel)  # An instruction's layouts are slow to hash.
@@ -62,14 +61,6 @@ class Schedule:
     def result(self) -> Operand:
         return operands(self.kernel)[2]
 
-    @property
-    def addend_type(self) -> ElementType:
-        return parse_type("c", self.kernel.addend_type or self.result.type)
-
-    @property
-    def bias_type(self) -> ElementType:
-        return parse_type("bias", self.kernel.bias_type or self.result.type)
-
     @functools.cached_property
     def compute(self) -> ElementType:
         return compute_type(self.kernel)
@@ -79,10 +70,18 @@ class Schedule:
         return self.kernel.kind == "planar"
 
     @property
-    def total(self) -> ElementType:
-        """What the epilogue is handed for each element."""
-        sums = self.instruction.accumulator
-        return COMPLEX_OF[sums] if self.planar else sums
+    def members(self) -> tuple[int, int]:
+        """How many matrices A and B each are."""
+        return (1 + self.kernel.pair, 1) if self.swapped else (1, 1 + self.kernel.pair)
+
+    @property
+    def planes(self) -> int:
+        """How many sums each element of the result has."""
+        return 1 + (self.planar or self.kernel.pair)
+
+    @property
+    def total_bytes(self) -> int:
+        return self.planes * self.instruction.accumulator.size
 
     @functools.cached_property
     def tile(self) -> tuple[int, int, int]:
@@ -105,8 +104,13 @@ class Schedule:
         return self.kernel.pipeline == "specialised"
 
     @property
+    def instruction_n(self) -> int:
+        """In the specialised pipeline, one instruction spans a consumer's columns."""
+        return self.kernel.warp[1] * self.members[1]
+
+    @property
     def instruction_name(self) -> str:
-        return self.instruction.name.replace("{n}", str(self.kernel.warp[1]))
+        return self.instruction.name.replace("{n}", str(self.instruction_n))
 
     @property
     def warps(self) -> tuple[int, ...]:
@@ -130,7 +134,8 @@ class Schedule:
 
     @property
     def sums_per_lane(self) -> int:
-        return self.kernel.warp[0] * self.kernel.warp[1] >> len(self.instruction.c.lane)
+        """Of one product, or both of a pair."""
+        return prod((*self.kernel.warp[:2], *self.members)) >> len(self.instruction.c.lane)
 
     @property
     def alignment(self) -> tuple[int, ...]:
@@ -145,6 +150,11 @@ class Schedule:
         return tuple(map(min, widest, self.kernel.alignment or widest))
 
     @property
+    def run(self) -> tuple[int, bool]:
+        """How many neighbours a thread takes through the epilogue, and whether along a row."""
+        return (2, True) if self.specialised else (self.alignment[2], self.result.row_major)
+
+    @property
     def stages_result(self) -> bool:
         """Whether the specialised pipeline's result goes through shared memory, in lines."""
         size = self.result.type.size
@@ -157,13 +167,13 @@ class Schedule:
 
     @property
     def stage_bytes(self) -> int:
-        m, n, k = self.tile
-        return (m + n) * k * self.shared_type(self.a).size
+        (m, n, k), (a_members, b_members) = self.tile, self.members
+        return (m * a_members + n * b_members) * k * self.shared_type(self.a).size
 
     @property
     def partial_bytes(self) -> int:
         """The sums of one tile and one slice, where split-K adds them within the kernel."""
-        return prod(self.tile[:2]) * self.warps[2] * self.total.size
+        return prod(self.tile[:2]) * self.warps[2] * self.total_bytes
 
     @property
     def teams(self) -> int:
@@ -179,31 +189,35 @@ class Schedule:
         A line runs along the result's contiguous axis; a vector's padding spreads the banks.
         """
         along = int(self.result.row_major)
-        line_bytes = self.kernel.warp[along] * self.total.size
+        line_bytes = self.kernel.warp[along] * self.total_bytes
         return self.instruction.shape[1 - along], line_bytes + VECTOR_BYTES
+
+    @property
+    def barrier_offset(self) -> int:
+        """In the specialised pipeline's shared memory, after the stages and the buffers."""
+        warps = self.stages_result * self.consumers * WARPGROUP_THREADS // self.target.wave_size
+        return (
+            self.kernel.stages * self.stage_bytes + warps * STORE_BUFFERS * STORE_ROWS * LINE_BYTES
+        )
 
     @property
     def shared_bytes(self) -> int:
         stages = self.kernel.stages
         if self.specialised:
-            store_warps = (
-                self.stages_result * self.consumers * WARPGROUP_THREADS // self.target.wave_size
-            )
-            store_bytes = store_warps * STORE_BUFFERS * STORE_ROWS * LINE_BYTES
-            return stages * (self.stage_bytes + 2 * BARRIER_BYTES) + store_bytes + 2 * BARRIER_BYTES
+            return self.barrier_offset + 2 * (stages + 1) * BARRIER_BYTES
         return max(stages * self.stage_bytes, prod(self.warps) * prod(self.staging_shape))
 
 
 @functools.lru_cache(maxsize=1024)
 def fit(kernel: Kernel, target: Target) -> Schedule:
     """The schedule of `kernel` on `target`, or an `UnsupportedError` with the numbers."""
-    if kernel.swap_operands:
+    if swapped := kernel.swap_operands:
         kernel = transposed(kernel)
     a, b, _ = operands(kernel)
     if kernel.pipeline == "specialised" and a.type.size != 2 and a.interleave == b.interleave == 1:
         # Only 16-bit operands can be transposed on the way, so the others are repacked along k.
         kernel = replace(kernel, a=f"{a.type}:row", b=f"{b.type}:column")
-    schedule = Schedule(kernel, target, _choose_instruction(kernel, target))
+    schedule = Schedule(kernel, target, _choose_instruction(kernel, target), swapped)
     if schedule.specialised:
         _check_specialised_tiles(schedule)
     else:
@@ -309,9 +323,11 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
     step = line if schedule.b.row_major else step
     # Three consumers have fewer registers each, and three passes keep two sets of sums.
     most_sums = (128 if schedule.consumers < 3 else 96) >> schedule.three_passes
+    most_n = 256 // schedule.members[1]
     needs = {
         f"a threadblock k of {line}": k == line,
-        f"a threadblock n that is a multiple of {step}, up to 256": n % step == 0 and n <= 256,
+        f"a threadblock n that is a multiple of {step}, up to {most_n}": n % step == 0
+        and n <= most_n,
         "a threadblock m of at most 256": m <= 256,
         "one to three consumers, stacked along m": schedule.warps <= (3, 1, 1)
         and schedule.warps[1:] == (1, 1),

@@ -1,10 +1,12 @@
 """A kernel's arguments, declared once: their C++ struct, their bytes, and where addresses go."""
 
+import functools
 import itertools
 import operator
+import re
 import struct
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 # What one call brings: an address for each of its slots, and the bytes of each scalar.
@@ -24,7 +26,14 @@ class Hole(NamedTuple):
         return int(binding[self.slot] + self.offset - start)
 
 
-Part = bytes | Hole
+class Blank(NamedTuple):
+    """Stands for a value that is settled after planning, and then serves many calls."""
+
+    name: str
+    format: str = "q"
+
+
+Part = bytes | Hole | Blank
 
 
 class Kind:
@@ -36,8 +45,7 @@ class Kind:
         self.zeros = bytes(self.packer.size)
 
 
-INPUT = Kind("const char* {}", "Q")
-OUTPUT = Kind("char* {}", "Q")
+ADDRESS = Kind("char* {}", "Q")
 SIZE = Kind("s64 {}", "q")
 
 
@@ -45,6 +53,11 @@ class Argument(NamedTuple):
     name: str
     kind: Kind
     comment: str = ""
+
+
+def identifier(name: str) -> str:
+    """`inputs[0]` is `inputs_0` in C++."""
+    return re.sub(r"\[(\d+)]", r"_\1", name)
 
 
 def alike(names: Iterable[str], kind: Kind, comment: str = "") -> list[Argument]:
@@ -67,7 +80,7 @@ class Signature:
         lines = []
         for name, kind, comment in self.arguments:
             lines += textwrap.wrap(comment, 100, initial_indent="  // ", subsequent_indent="  // ")
-            lines.append(f"  {kind.declaration.format(name)};")
+            lines.append(f"  {kind.declaration.format(identifier(name))};")
         check = f"static_assert(sizeof({self.name}) == {self.size});  // As the host packs it."
         return "\n".join([f"struct {self.name} {{", *lines, "};", check])
 
@@ -77,53 +90,54 @@ class Signature:
         parts: list[Part] = []
         for name, kind, _ in self.arguments:
             value = values.get(name, kind.zeros)
-            if type(value) is Hole or type(value) is bytes:
+            if type(value) in (bytes, Hole, Blank):
                 parts.append(value)
             elif type(value) is list:
                 parts += value
-            elif isinstance(value, tuple):
-                parts.append(kind.packer.pack(*value))
             else:
-                parts.append(kind.packer.pack(value))
+                parts.append(kind.packer.pack(*value if isinstance(value, tuple) else (value,)))
         return parts
 
     def pack(self, **values: Any) -> bytes:
         """For values with no holes."""
-        return Template(self.parts(**values)).fill([])
+        return Template(self.parts(**values)).filler({})([])
 
 
 class Template:
-    """A launch's bytes, ready but for their holes. `fill(binding)` gives them whole."""
+    """A launch's bytes, ready but for their blanks and holes."""
 
     def __init__(self, parts: Iterable[Part]) -> None:
-        pieces: list[Part] = []
+        # The empty first piece makes the getter give a tuple even if only one other follows.
+        pieces: list[Any] = [b""]
         for kind, run in itertools.groupby(parts, type):
             same: list[Any] = list(run)
             pieces += [b"".join(same)] if kind is bytes else same
-        holes = [piece for piece in pieces if isinstance(piece, Hole)]
-        # The empty first piece makes the getter give a tuple even if only one other follows.
-        self._constants = constants = [b"", *(x for x in pieces if isinstance(x, bytes))]
-        self._computed = computed = [x for x in holes if x.offset or x.base is not None]
-        formats = (x.format if isinstance(x, Hole) else f"{len(x)}s" for x in pieces)
-        pack = struct.Struct(f"<0s{''.join(formats)}").pack
-        pick = operator.itemgetter(0, *self._places(pieces))
-
-        def fill_directly(binding: Binding) -> bytes:
-            return pack(*pick(constants + binding))
-
-        def fill(binding: Binding) -> bytes:
-            return pack(*pick(constants + [hole.filled(binding) for hole in computed] + binding))
-
-        self.fill = fill if computed else fill_directly
+        formats = (f"{len(x)}s" if type(x) is bytes else x.format for x in pieces)
+        self._pack = struct.Struct(f"<{''.join(formats)}").pack
+        # Values are picked from one list: the constants, the computed holes, and the binding.
+        self._constants = [x for x in pieces if type(x) is not Hole]
+        self._computed = [x for x in pieces if type(x) is Hole and (x.offset or x.base is not None)]
+        self._pick = operator.itemgetter(*self._places(pieces))
 
     def _places(self, pieces: list[Part]) -> Iterable[int]:
-        """Where `fill` finds each: among the constants, the computed holes, or the binding."""
-        constants, computed = itertools.count(1), itertools.count(len(self._constants))
+        constants, computed = itertools.count(), itertools.count(len(self._constants))
         first_slot = len(self._constants) + len(self._computed)
         for piece in pieces:
-            if isinstance(piece, bytes):
+            if not isinstance(piece, Hole):
                 yield next(constants)
             elif piece.offset or piece.base is not None:
                 yield next(computed)
             else:
                 yield piece.slot if piece.slot < 0 else first_slot + piece.slot
+
+    def filler(self, blanks: dict[str, Any]) -> Callable[[Binding], bytes]:
+        """A function that gives the whole bytes."""
+        constants = [blanks[x.name] if type(x) is Blank else x for x in self._constants]
+        return functools.partial(self._fill if self._computed else self._fill_directly, constants)
+
+    def _fill(self, constants: list[Any], binding: Binding) -> bytes:
+        computed = [hole.filled(binding) for hole in self._computed]
+        return self._fill_directly(constants + computed, binding)
+
+    def _fill_directly(self, constants: list[Any], binding: Binding) -> bytes:
+        return self._pack(*self._pick(constants + binding))

@@ -37,7 +37,7 @@ class Epilogue:
             raise ArgumentTypeError(f"an epilogue must be a function; got {function!r}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._traced: dict[int | None, Expression] = {}
+        self._traced: dict[tuple[int | None, int], Expression] = {}
 
     def __call__(self, *arrays: Any, **named: Any) -> Any:
         return self._function(*arrays, **named)
@@ -46,11 +46,12 @@ class Epilogue:
         """As a method it is traced on every call, since it may read its object."""
         return self if instance is None else Epilogue(types.MethodType(self._function, instance))
 
-    def expression(self, inputs: int | None = None) -> Expression:
-        """With no count of inputs, it has as many as the function has required parameters."""
-        if inputs not in self._traced:
-            self._traced[inputs] = _trace(self._function, _argument_names(self._function, inputs))
-        return self._traced[inputs]
+    def expression(self, inputs: int | None = None, totals: int = 1) -> Expression:
+        """With no count of inputs, it takes as many values as the function requires."""
+        if (key := (inputs, totals)) not in self._traced:
+            names = _argument_names(self._function, inputs, totals)
+            self._traced[key] = _trace(self._function, names)._replace(totals=totals)
+        return self._traced[key]
 
 
 def epilogue(function: Callable[..., Any]) -> Epilogue:
@@ -66,18 +67,20 @@ def activate(x: Any, activation: str) -> Any:
     return x.trace.step(name, x) if isinstance(x, Value) else OPERATIONS[name].in_numpy(x)
 
 
-def _argument_names(function: Callable[..., Any], inputs: int | None) -> list[str]:
+def _argument_names(function: Callable[..., Any], inputs: int | None, totals: int) -> list[str]:
     try:
         signature = inspect.signature(function)
     except ValueError:  # As for one of NumPy's own.
-        return [f"x{i}" for i in range((inputs or 0) + 1)]
+        return [f"x{i}" for i in range((inputs or 0) + totals)]
     positional = [x for x in signature.parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
-    count = max(1, sum(x.default is x.empty for x in positional)) if inputs is None else inputs + 1
+    required = sum(x.default is x.empty for x in positional)
+    count = max(totals, required) if inputs is None else inputs + totals
     try:
         signature.bind(*range(count))
     except TypeError as error:
+        first = "the total" if totals == 1 else "a pair's two totals"
         raise ArgumentTypeError(
-            f"the epilogue takes {signature}, and gets the total and {count - 1} inputs: {error}"
+            f"the epilogue takes {signature}, and gets {first} and {count - totals} inputs: {error}"
         ) from None
     names = [x.name for x in positional[:count]]
     is_usable = len(names) == count and all(map(is_name, names))

@@ -3,30 +3,37 @@
 // A number, or the address of one in device memory.
 struct Scalar {
   const char* address;
-  union { Compute value; u64 room[2]; };
+  Pack<u64, 1> value[2];
 
-  PG_DEVICE Compute get() const {
-    return address ? load_global<Compute, 1>(address).get(0) : value;
+  template <class T>
+  PG_DEVICE T get() const {
+    if (address) return load_global<T, 1>(address).get(0);
+    Pack<T, 1> number;
+    PG_UNROLL for (int w = 0; w < number.WORDS; ++w) number.words[w] = value[w / 2].words[w % 2];
+    return number.get(0);
   }
 };
 
-// Strides are in bytes. They may be negative, or zero for a broadcast.
-struct Strides {
+struct Place {
   s64 outer_batch, inner_batch, row, column;
-  // How many elements one aligned access may take, going down a column and along a row.
-  s32 run_down, run_along;
+};
 
-  PG_DEVICE s64 offset(s64 outer, s64 inner, s64 at_row, s64 at_column) const {
-    return outer * outer_batch + inner * inner_batch + at_row * row + at_column * column;
+// A batch of matrices. Distances are in bytes, and may be negative, or zero for a broadcast.
+struct Matrix {
+  char* address;  // Null if there is none.
+  s64 to_second;  // From the real plane to the imaginary one, or from one of a pair to the other.
+  Place strides;
+
+  PG_DEVICE char* at(const Place& place) const {
+    return address + (place.outer_batch * strides.outer_batch + place.row * strides.row +
+                      place.inner_batch * strides.inner_batch + place.column * strides.column);
   }
 };
 
-// One of an epilogue's inputs or further results: a matrix or, if its type is Number, `number`.
-struct Number {};
-struct Extra {
-  char* address;
-  Strides strides;
-  Scalar number;
+// Where an element of an operand is. If it is not valid, zero is taken and memory is not touched.
+struct Source {
+  const char* address;
+  bool valid;
 };
 
 // An interleaved axis is contiguous only within each GROUP of elements. Its stride is the distance

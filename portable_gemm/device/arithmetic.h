@@ -67,7 +67,7 @@ template <class To, class From>
 PG_DEVICE To convert(From value) {
   if constexpr (same_type<To, From>) return value;
   else if constexpr (is_complex<To>) {
-    using Part = decltype(To::real);
+    using Part = typename To::Part;
     if constexpr (is_complex<From>)
       return {convert<Part>(value.real), convert<Part>(value.imaginary)};
     else return {convert<Part>(value), {}};
@@ -95,8 +95,8 @@ PG_DEVICE To widen(From value) {
   }
 }
 
-template <class To, class From, int N>
-PG_DEVICE Pack<To, N> convert_all(const From (&values)[N]) {
+template <class To, int N, class From>
+PG_DEVICE Pack<To, N> convert_all(const From* values) {
   Pack<To, N> result = {};
   if constexpr (N % 2 == 0 && (same_type<To, f16> || same_type<To, bf16>)) {
     PG_UNROLL for (int i = 0; i < N; i += 2) {
@@ -130,6 +130,12 @@ PG_DEVICE T one() {
 template <class T> PG_DEVICE T add(T a, T b) { return multiply_add(a, one<T>(), b); }
 template <class T> PG_DEVICE Complex<T> add(Complex<T> a, Complex<T> b) {
   return {add(a.real, b.real), add(a.imaginary, b.imaginary)};
+}
+template <class T> PG_DEVICE Pair<T> add(Pair<T> a, Pair<T> b) {
+  return {add(a.first, b.first), add(a.second, b.second)};
+}
+template <class T> PG_DEVICE Pair<T> multiply_add(T a, Pair<T> b, Pair<T> c) {
+  return {multiply_add(a, b.first, c.first), multiply_add(a, b.second, c.second)};
 }
 
 template <class T>

@@ -2,7 +2,9 @@
 
 #ifndef PG_EMULATOR  // The emulator keeps loops rolled, and checks each access through the hooks.
 #define PG_UNROLL _Pragma("unroll")
-#define PG_ROLLED _Pragma("unroll 1")
+#define PG_PRAGMA(text) _Pragma(#text)
+#define PG_UNROLL_BY(count) PG_PRAGMA(unroll count)
+#define PG_ROLLED PG_UNROLL_BY(1)
 #define PG_WATCH_GLOBAL(address, bytes, writes)
 #define PG_WATCH_SHARED(offset, bytes, writes)
 #define PG_WATCH_COUNTER(address)
@@ -31,7 +33,16 @@ struct HalfPair { u32 bits; };  // Two f16 sums in one register.
 struct s4 { u8 bits; };
 struct u4 { u8 bits; };
 struct b1 { u8 bits; };
-template <class T> struct Complex { T real, imaginary; };
+template <class T> struct Complex { using Part = T; T real, imaginary; };
+template <class T> struct Pair { using Part = T; T first, second; };  // Of two products.
+
+template <class T, int N>
+struct Values {
+  T each[N];
+
+  PG_DEVICE T& operator[](int i) { return each[i]; }
+  PG_DEVICE const T& operator[](int i) const { return each[i]; }
+};
 
 template <class T> constexpr bool is_complex = false;
 template <class T> constexpr bool is_complex<Complex<T>> = true;

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from portable_gemm.ops import convolution
 from portable_gemm.ops.call import Call
-from portable_gemm.ops.dispatch import dispatch, find_call, made_plain
-from portable_gemm.ops.product import NAMES, OUT
+from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
 from portable_gemm.planning.options import Keywords
+from portable_gemm.planning.problem import OUT
 from portable_gemm.runtime.selection import Choice
 
 ARRAY_NAMES = {"gemm": NAMES[:OUT], "conv2d": convolution.NAMES}

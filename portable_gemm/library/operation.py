@@ -4,20 +4,22 @@ import dataclasses
 import functools
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from portable_gemm.description.kernel import Kernel, compute_type, extra_types, operands
+from portable_gemm.description.kernel import Kernel, compute_type, expression_of, operands
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.library import configurations
 from portable_gemm.library.configurations import Configuration, GemmArguments
 from portable_gemm.library.description import Description, describe
-from portable_gemm.library.placement import Placement, placement
-from portable_gemm.library.problems import SLOTS, each_problem
-from portable_gemm.lowering.arguments import Scalar, pack_scalar
+from portable_gemm.library.problems import SLOTS, each_problem, imaginary_planes
+from portable_gemm.lowering.arguments import Scalar
 from portable_gemm.planning.options import scalar_argument
 from portable_gemm.runtime.selection import Location, current_choice, locate
+
+if TYPE_CHECKING:
+    from portable_gemm.library.placement import Placement
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ class Operation:
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
             raise ArgumentTypeError(f"kernel must be a portable_gemm.Kernel; got {self.kernel!r}")
-        if extra_types(self.kernel):
+        expression = expression_of(self.kernel)
+        if expression.arguments[1:] or expression.results[1:]:
             raise ArgumentError(
-                "an Operation has no place for an epilogue's inputs or further results; use gemm"
+                "an Operation has no place for a pair, an epilogue's inputs or further results"
+                "; use gemm"
             )
 
     @property
@@ -70,7 +74,7 @@ class Operation:
 
     def device_workspace_size(self, configuration: Configuration) -> int:
         """Enough for any addresses that `can_implement` accepts."""
-        return self._aligned_placement(configuration).planned.scratch_bytes
+        return self._aligned_placement(configuration).call.planned.steps.scratch_bytes
 
     def initialize(
         self,
@@ -90,7 +94,7 @@ class Operation:
             raise ArgumentError(
                 f"the host workspace must be {len(saved)} writable bytes; got {len(room)}"
             )
-        _ = self._aligned_placement(configuration).recipe
+        _ = self._aligned_placement(configuration).loaded
         room[: len(saved)] = saved
         return workspace
 
@@ -104,11 +108,11 @@ class Operation:
         """Puts the work on the stream, a raw handle, and does not wait for it."""
         configuration = _restored(self.name, bytes(_as_bytes(host_workspace)).partition(b"\n")[0])
         placed, pointers, alpha, beta = self._checked(configuration, arguments)
-        needed = placed.planned.scratch_bytes
+        needed = placed.call.planned.steps.scratch_bytes
         if needed and (not device_workspace or device_workspace % VECTOR_BYTES):
             raise ArgumentError(f"this needs a device workspace of {needed:,} bytes, aligned to 16")
-        scalars = (pack_scalar(compute_type(self.kernel), each) for each in (alpha, beta))
-        placed.recipe.run([*pointers, *scalars, device_workspace or 0], stream or 0)
+        binding = [*pointers, device_workspace or 0, stream or 0, alpha.address, beta.address]
+        placed.loaded.run(binding, [*pointers, alpha.value, beta.value])
 
     def _location(self) -> Location:
         choice = current_choice()
@@ -123,16 +127,32 @@ class Operation:
         }
         return json.dumps([self.name, type(configuration).__name__, values]).encode() + b"\n"
 
-    def _aligned_placement(self, configuration: Configuration) -> Placement:
+    def _aligned_placement(self, configuration: Configuration) -> "Placement":
         count = len(each_problem(self.kernel, configuration))
-        c = None if operands(self.kernel)[2].interleave > 1 else 0
-        return placement(
-            self.kernel, configuration, self._location(), (0, 0, c, None, 0) * count, False
+        has_c = operands(self.kernel)[2].interleave == 1
+        return self._placement(configuration, [16, 16, 16 * has_c, 0, 16] * count, False)[0]
+
+    def _placement(
+        self, configuration: Configuration, pointers: list[int], are_listed: bool
+    ) -> tuple["Placement", list[int]]:
+        """With the addresses of any imaginary planes. One kernel serves with or without c."""
+        # Imported late, since listing operations must not depend on the choice of kernels.
+        from portable_gemm.library.placement import placement
+
+        if self.kernel.kind == "planar":
+            (one,) = each_problem(self.kernel, configuration)
+            pointers = pointers + imaginary_planes(self.kernel, one, pointers)
+        absent = (None,) if operands(self.kernel)[2].interleave == 1 else (None, "c")
+        low_bits = tuple(
+            p % VECTOR_BYTES if p or SLOTS[i % len(SLOTS)] not in absent else None
+            for i, p in enumerate(pointers)
         )
+        placed = placement(self.kernel, configuration, self._location(), low_bits, are_listed)
+        return placed, pointers
 
     def _checked(
         self, configuration: Configuration, arguments: GemmArguments
-    ) -> tuple[Placement, list[int], Scalar, Scalar]:
+    ) -> tuple["Placement", list[int], Scalar, Scalar]:
         if not isinstance(arguments, GemmArguments):
             raise ArgumentTypeError(f"arguments must be GemmArguments; got {arguments!r}")
         count = len(each_problem(self.kernel, configuration))
@@ -143,14 +163,12 @@ class Operation:
         ]
         pointers = [pointer for row in zip(*columns, strict=True) for pointer in row]
         alpha, beta = _scalars(self.kernel, arguments)
-        low_bits = tuple(
-            p % VECTOR_BYTES if p or SLOTS[i % len(SLOTS)] not in ("c", None) else None
-            for i, p in enumerate(pointers)
-        )
-        placed = placement(self.kernel, configuration, self._location(), low_bits, are_listed)
-        if placed.planned.scratch_bytes > self.device_workspace_size(configuration):
+        placed, pointers = self._placement(configuration, pointers, are_listed)
+        if placed.call.planned.steps.scratch_bytes > self.device_workspace_size(configuration):
             raise ArgumentError(f"{self.name} needs a and b at addresses that are multiples of 16")
-        placed.check(pointers, reads_c=beta.value != 0)
+        placed.refuse_null(pointers, reads_c=beta.value != 0)
+        if placed.call.guard:
+            placed.call.guard.check(pointers)
         return placed, pointers, alpha, beta
 
 

@@ -1,4 +1,4 @@
-"""Turns a configuration into the problems that the planner takes."""
+"""The matrices that a configuration describes."""
 
 from typing import Any
 
@@ -12,10 +12,8 @@ from portable_gemm.library.configurations import (
     GemmConfiguration,
     GemmPlanarComplexConfiguration,
 )
-from portable_gemm.planning.problem import Matrix, Plane, Problem
-from portable_gemm.planning.shapes import make_problem
 
-# A problem's slots, as the planner numbers them. The library has no bias.
+# A problem's slots, as a call has them. The library has no bias.
 SLOTS = ("a", "b", "c", None, "d")
 
 
@@ -34,38 +32,34 @@ def each_problem(kernel: Kernel, configuration: Configuration) -> tuple[GemmConf
     )
 
 
-def views_of(
-    kernel: Kernel, one: GemmConfiguration, misalignments: tuple[int | None, ...]
-) -> list[Any]:
-    """A View for each of SLOTS. A misalignment of None stands for a matrix that is absent."""
+def _matrices(kernel: Kernel, one: GemmConfiguration) -> dict[str, tuple[Operand, int, int]]:
     m, n, k = one.problem_size
     a, b, result = operands(kernel)
     addend = result._replace(type=parse_type("c", kernel.addend_type or result.type))
     k = _in_units("k", k, a.type)
-    forms = {"a": (a, m, k), "b": (b, k, n), "c": (addend, m, n), "d": (result, m, n)}
+    return {"a": (a, m, k), "b": (b, k, n), "c": (addend, m, n), "d": (result, m, n)}
+
+
+def views_of(
+    kernel: Kernel, one: GemmConfiguration, misalignments: tuple[int | None, ...]
+) -> list[Any]:
+    """A View for each of SLOTS. A misalignment of None stands for a matrix that is absent."""
+    matrices = _matrices(kernel, one)
     return [
         None
         if name is None or low is None
-        else _view(name, one, *forms[name])._replace(misalignment=low)
+        else _view(name, one, *matrices[name])._replace(misalignment=low)
         for name, low in zip(SLOTS, misalignments, strict=True)
     ]
 
 
-def problem_of(one: GemmConfiguration, views: list[Any], first_slot: int) -> Problem:
-    a, b, c, bias, d = views
-    problem = make_problem(a, b, c, bias, d, first_slot)
-    if not isinstance(one, GemmPlanarComplexConfiguration):
-        return problem
-
-    def with_plane(matrix: Matrix) -> Matrix:
-        distance = plane_distance(one, str(SLOTS[matrix.slot]), matrix.type)
-        return matrix._replace(imaginary=Plane(matrix.slot, distance, matrix.misalignment))
-
-    return problem.changed(problem.batch, with_plane)
-
-
-def plane_distance(one: GemmConfiguration, name: str, element: ElementType) -> int:
-    return int(getattr(one, f"imag_stride_{name}")) * element.size
+def imaginary_planes(kernel: Kernel, one: GemmConfiguration, real: list[int]) -> list[int]:
+    """Their addresses, from those of the real ones."""
+    sizes = {name: operand.type.size for name, (operand, _, _) in _matrices(kernel, one).items()}
+    return [
+        address + getattr(one, f"imag_stride_{name}") * sizes[name] if name and address else 0
+        for name, address in zip(SLOTS, real, strict=True)
+    ]
 
 
 def _view(name: str, one: GemmConfiguration, form: Operand, rows: int, columns: int) -> View:

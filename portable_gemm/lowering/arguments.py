@@ -1,34 +1,16 @@
 """The kernels' signatures. device/arguments.h defines the kinds of argument that have methods."""
 
-import functools
 import struct
 from typing import NamedTuple
 
 import numpy as np
 
-from portable_gemm.description.elements import F32, F64, ElementType
-from portable_gemm.description.signature import (
-    INPUT,
-    OUTPUT,
-    SIZE,
-    Argument,
-    Kind,
-    Signature,
-    alike,
-)
+from portable_gemm.description.elements import ElementType
+from portable_gemm.description.epilogue import inputs_of, results_of
+from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.signature import ADDRESS, SIZE, Argument, Kind, Signature, alike
 
 SENT_WORDS = 448  # Of 8 bytes. With the runtime's own, a launch's arguments stay within 4 KiB.
-
-
-class Strides(NamedTuple):
-    """In bytes; the runs are in elements."""
-
-    outer_batch: int = 0
-    inner_batch: int = 0
-    row: int = 0
-    column: int = 0
-    run_down: int = 1
-    run_along: int = 1
 
 
 class Extents(NamedTuple):
@@ -37,11 +19,11 @@ class Extents(NamedTuple):
     k: int = 0
     outer_batches: int = 0
     inner_batches: int = 0
-    slices: int = 0
+    slices: int = 0  # Of split-K.
     slice_k: int = 0
-    tiles_m: int = 0
+    tiles_m: int = 0  # In clusters, where there are clusters.
     tiles_n: int = 0
-    first_work: int = 0
+    first_work: int = 0  # Of this launch.
     end_work: int = 0
     blocks: int = 0
 
@@ -83,65 +65,48 @@ class Scalar(NamedTuple):
 
 
 SCALAR = Kind("Scalar {}", "Q16s")
-STRIDES = Kind("Strides {}", "4q2i")
-_QUICK_SCALARS = {F32: struct.Struct("<Qf12x"), F64: struct.Struct("<Qd8x")}
-TENSOR_MAP = Kind("TensorMap {}", "128s")
-MATRICES = ("a", "b", "c", "bias", "d")
-
+MATRIX = Kind("Matrix {}", "Q5q")
+STRIDES = struct.Struct("<4q")  # How a Matrix ends.
+TENSOR_MAP_BYTES = 128
 PRODUCT = Signature(
     "Arguments",
-    *alike(("a", "b"), INPUT),
-    *alike(("c", "bias"), INPUT, "Each is null if there is none."),
-    Argument("d", OUTPUT),
-    Argument("partials", OUTPUT, "Split-K's sums, where the kernel adds the slices itself."),
+    *alike(("a", "b", "c", "bias", "d"), MATRIX),
+    *alike(("alpha", "beta"), SCALAR),
+    Argument("partials", ADDRESS, "Split-K's sums, where the kernel adds the slices itself."),
     Argument("arrivals", Kind("u32* {}", "Q"), "How many slices of each tile are stored there."),
     Argument("table", Kind("const Arguments* {}", "Q"), "For an array: each problem's arguments."),
-    *alike(
-        (f"{name}_imaginary" for name in MATRICES),
-        SIZE,
-        "For planar matrices: bytes from plane to plane. A SCALED kernel's bias has a second "
-        "plane too, which holds each column's factor.",
-    ),
-    *alike(("alpha", "beta"), SCALAR),
-    *alike((f"{name}_strides" for name in MATRICES), STRIDES),
-    *alike(("m", "n", "k", "outer_batches", "inner_batches"), SIZE),
-    *alike(("slices", "slice_k"), SIZE, "Split-K: how many slices, and the k that each covers."),
-    *alike(("tiles_m", "tiles_n"), SIZE, "In clusters, where there are clusters."),
-    *alike(("first_work", "end_work", "blocks"), SIZE, "This launch's work, and its grid."),
+    *alike(Extents._fields, SIZE),
 )
+PROBE = Signature("Arguments", *alike("abd", ADDRESS))
 MESSAGE = Signature(
     "Message",
-    Argument("address", OUTPUT),
+    Argument("address", ADDRESS),
     Argument("words", SIZE),
     Argument("content", Kind(f"u64 {{}}[{SENT_WORDS}]", f"{8 * SENT_WORDS}s")),
 )
 
 
-@functools.cache
-def product_signature(is_convolution: bool, extras: int) -> Signature:
-    """`extras` counts the epilogue's inputs and further results."""
-    size = extras * (OUTPUT.packer.size + STRIDES.packer.size + SCALAR.packer.size)
+def product_signature(kernel: Kernel, is_convolution: bool = False) -> Signature:
+    """With whatever more the kernel's epilogue reads and writes."""
+    ports = (inputs_of(kernel) | results_of(kernel)).items()
+    usual = {argument.name for argument in PRODUCT.arguments}
     return Signature(
         PRODUCT.name,
         *PRODUCT.arguments,
         *[Argument("patches", Kind("Patches {}", "3q8i12I"))] * is_convolution,
-        *[Argument("extras", Kind(f"Extra {{}}[{extras}]", f"{size}s"))] * (extras > 0),
+        *(Argument(name, MATRIX if x else SCALAR) for name, x in ports if name not in usual),
     )
 
 
-@functools.cache
-def specialised_signature(extras: int) -> Signature:
-    return Signature(
-        "SpecialisedArguments",
-        *alike("abd", TENSOR_MAP, "d is used only if STORES_BY_TENSOR_MAP."),
-        Argument("common", product_signature(False, extras).kind),
-        alignment=64,
+def specialised_signature(common: Signature, members: tuple[int, int]) -> Signature:
+    maps = (
+        Argument(name, Kind(f"TensorMap {{}}[{count}]", f"{count * TENSOR_MAP_BYTES}s"))
+        for name, count in zip("abd", (*members, 1), strict=True)
     )
+    return Signature("SpecialisedArguments", *maps, Argument("common", common.kind), alignment=64)
 
 
 def pack_scalar(compute: ElementType, scalar: Scalar) -> bytes:
-    if compute in _QUICK_SCALARS:
-        return _QUICK_SCALARS[compute].pack(*scalar)
     parts = [scalar.value.real, scalar.value.imag]
     return SCALAR.packer.pack(scalar.address, np.array(parts, compute.real.dtype).tobytes())
 

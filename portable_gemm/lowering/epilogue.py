@@ -1,47 +1,132 @@
-"""Prints a kernel's epilogue as one device function, with the types of what it reads and writes."""
+"""Prints a kernel's epilogue: one device function, and what it reads and writes."""
 
 import math
 import struct
+from typing import NamedTuple
 
+from portable_gemm.description.elements import ElementType
+from portable_gemm.description.epilogue import PER_COLUMN, inputs_of, results_of, whole_expression
 from portable_gemm.description.expression import OPERATIONS, Expression
-from portable_gemm.description.kernel import NUMBER, Kernel, expression_of, extra_types
+from portable_gemm.description.schedule import VECTOR_BYTES, Schedule
+from portable_gemm.description.signature import identifier
+from portable_gemm.lowering.traits import stored_name, total_name
+from portable_gemm.lowering.wrappers import device_name
 
 
-def epilogue_source(kernel: Kernel) -> str:
-    expression = expression_of(kernel)
-    types = [
-        f"template <> struct ExtraAt<{i}> {{ using Type = {'Number' if x == NUMBER else x}; }};"
-        for i, x in enumerate(extra_types(kernel))
+class Access(NamedTuple):
+    """How the epilogue reaches one of its matrices, as device/tiles/epilogue.h has it."""
+
+    width: int
+    repeats: str = "NOTHING"
+
+
+Accesses = tuple[tuple[str, Access], ...]  # By name. An input that is not there is left out.
+
+_EPILOGUE = """\
+struct Epilogue {{
+  using Compute = {compute};
+  using Result = {result};
+  static constexpr int RESULTS = {results}, RESULT_WIDTH = {width};
+
+  const Arguments& args;
+  {numbers}
+
+  PG_DEVICE Values<Compute, RESULTS> apply({parameters}) const {{
+    {steps}
+  }}
+
+  // Stores any further results, and gives the first.
+  template <class Site, class Sums>
+  PG_DEVICE auto compute(const Site& site, const Sums& sums) const {{
+    const auto results = site.apply({given});
+    {stores}
+  }}
+
+  template <class Site, class First>
+  PG_DEVICE void write(const Site& site, const First& values) const {{
+    site.template write<Result, RESULT_WIDTH, /*INTERLEAVE=*/{interleave}>(args.d, values);
+  }}
+}};"""
+
+
+def widest(element: ElementType, run: int) -> int:
+    return min(run, VECTOR_BYTES // element.size)
+
+
+def per_column(schedule: Schedule) -> str:
+    """How a bias repeats."""
+    return "A_COLUMN" if schedule.swapped else "A_ROW"
+
+
+def usual_accesses(schedule: Schedule, run: int) -> Accesses:
+    """Every input is there, and is aligned as the result is. A run of 1 serves any call."""
+    is_along = schedule.run[1]
+    run = min(run, schedule.alignment[2]) if is_along == schedule.result.row_major else 1
+    accesses = {}
+    for name, element in (inputs_of(schedule.kernel) | results_of(schedule.kernel)).items():
+        if element and name in PER_COLUMN:
+            width = widest(element, run) if is_along != schedule.swapped else 1
+            accesses[name] = Access(width, per_column(schedule))
+        elif element and not (name == "c" and schedule.kernel.pair):
+            accesses[name] = Access(widest(element, run))
+    return tuple(accesses.items())
+
+
+def epilogue_source(schedule: Schedule, accesses: Accesses) -> str:
+    kernel, access = schedule.kernel, dict(accesses)
+    inputs = {name: x for name, x in inputs_of(kernel).items() if not x or name in access}
+    expression = whole_expression(kernel, inputs)
+    names = map(identifier, expression.arguments[expression.totals :])
+    numbers, parameters, given = [], [f"{total_name(schedule)} sums"], ["*this", "sums"]
+    for name, (port, element) in zip(names, inputs.items(), strict=True):
+        if element:
+            parameters.append(f"Compute {name}")
+            given.append(_read(port, stored_name(element, schedule.planar), access[port]))
+        else:
+            numbers.append(f"const Compute {name} = args.{identifier(port)}.get<Compute>();")
+    stores = [
+        f"site.template write<{x}, {access[port].width}>(args.{identifier(port)}, results[{i}]);"
+        for i, (port, x) in enumerate(results_of(kernel).items())
     ]
-    return "\n".join(
-        [
-            f"constexpr int INPUTS = {expression.inputs}, RESULTS = {len(expression.results)};",
-            "template <int INDEX> struct ExtraAt;  // The inputs, then the results but the first.",
-            *types,
-            "",
-            "PG_DEVICE void apply_epilogue(const Compute* given, Compute* results) {",
-            *(f"  {line};" for line in _statements(expression)),
-            "}",
-        ]
+    return _EPILOGUE.format(
+        compute=device_name(schedule.compute),
+        result=stored_name(schedule.result.type, schedule.planar),
+        results=len(expression.results),
+        width=access["d"].width,
+        interleave=schedule.result.interleave,
+        numbers="\n  ".join(numbers),
+        parameters=", ".join(parameters),
+        steps="\n    ".join(_statements(expression)),
+        given=", ".join(given),
+        stores="\n    ".join([*stores[1:], "return results[0];"]),
     )
 
 
+def _read(port: str, stored: str, access: Access) -> str:
+    # With beta = 0, c may hold anything, NaN included, so it must not be read.
+    arguments = f"args.{identifier(port)}" + ", !is_zero(beta)" * (port == "c")
+    settings = f"Compute, {stored}, {access.width}, {access.repeats}"
+    return f"\n        site.template read<{settings}>({arguments})"
+
+
 def _statements(expression: Expression) -> list[str]:
-    # The prefix keeps a user's names apart from C++'s words and from ours.
-    names = {x: f"v_{x}" for x in (*expression.arguments, *(step[0] for step in expression.steps))}
+    names = {*expression.arguments, *(step[0] for step in expression.steps)}
 
     def spelt(operand: str) -> str:
-        return names.get(operand) or _literal(float(operand))
+        return identifier(operand) if operand in names else _literal(operand)
 
-    lines = [f"const Compute {names[x]} = given[{i}]" for i, x in enumerate(expression.arguments)]
+    sums = ["sums.first", "sums.second"] if expression.totals == 2 else ["sums"]
+    values = {x: f"widen<Compute>({y})" for x, y in zip(expression.arguments, sums, strict=False)}
     for name, operation, *operands in expression.steps:
-        value = OPERATIONS[operation].in_source.format(*map(spelt, operands))
-        lines.append(f"const Compute {names[name]} = {value}")
-    return lines + [f"results[{i}] = {spelt(x)}" for i, x in enumerate(expression.results)]
+        values[name] = OPERATIONS[operation].in_source.format(*map(spelt, operands))
+    results = ", ".join(map(spelt, expression.results))
+    return [*(f"const Compute {x} = {y};" for x, y in values.items()), f"return {{{results}}};"]
 
 
-def _literal(number: float) -> str:
-    if math.isfinite(number):
-        return f"Compute({number!r})"
-    (bits,) = struct.unpack("<I", struct.pack("<f", number))
-    return f"Compute(same_bits<f32>({bits:#x}u) /* {number} */)"
+def _literal(text: str) -> str:
+    if text == "0.0":  # A complex number has this one too.
+        return "Compute{}"
+    if math.isfinite(float(text)):
+        return f"Compute({text})"
+    (bits,) = struct.unpack("<I", struct.pack("<f", float(text)))
+    return f"Compute(same_bits<f32>({bits:#x}u) /* {text} */)"

@@ -38,4 +38,4 @@ def permutation(variable: str, places: Sequence[int]) -> list[str]:
 
 def index_function(name: str, parameters: Sequence[str], terms: Sequence[str]) -> str:
     declared = ", ".join(f"u32 {parameter}" for parameter in parameters)
-    return f"PG_CONSTEXPR u32 {name}({declared}) {{ return {' + '.join(terms) or 0}; }}"
+    return f"static PG_CONSTEXPR u32 {name}({declared}) {{ return {' + '.join(terms) or 0}; }}"

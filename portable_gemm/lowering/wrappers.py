@@ -7,19 +7,16 @@ from portable_gemm.description.elements import F16, F32, F64, ElementType
 from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.schedule import Schedule
 
-_WARP_SIGNATURE = """\
-PG_DEVICE void multiply(SumRegister* d, const Pack<{a}, A::ELEMENTS>& a,
-                        const Pack<{b}, B::ELEMENTS>& b) {{"""
+_WARP_WRAPPER = """\
+using Left = Pack<{a}, {a_elements}>;
+using Right = Pack<{b}, {b_elements}>;
+static PG_DEVICE void multiply(Register* d, const Left& a, const Right& b) {{
+{body}
+}}"""
 
 
 def device_name(element: ElementType) -> str:
     return f"Complex<{element.part}>" if element.part else element.name
-
-
-def instruction_wrapper(schedule: Schedule) -> str:
-    return (
-        _warpgroup_wrapper(schedule) if schedule.specialised else warp_wrapper(schedule.instruction)
-    )
 
 
 def warp_wrapper(instruction: Instruction) -> str:
@@ -30,7 +27,10 @@ def warp_wrapper(instruction: Instruction) -> str:
     else:
         body = _warp_ptx(instruction)
     a, b = map(device_name, (instruction.a_type, instruction.b_type))
-    return f"{_WARP_SIGNATURE.format(a=a, b=b)}\n{body}\n}}"
+    in_units = instruction.in_units()
+    assert in_units.a and in_units.b, "only a warp's instructions take registers"
+    counts = {"a_elements": in_units.a.elements, "b_elements": in_units.b.elements}
+    return _WARP_WRAPPER.format(a=a, b=b, body=body, **counts)
 
 
 def _builtin_ladder(instruction: Instruction) -> str:
@@ -82,17 +82,15 @@ def _inputs(name: str, elements: int, element: ElementType) -> list[str]:
     return [f'"r"({name}.words[{i}])' for i in range(elements * element.bits // 32)]
 
 
-def _warpgroup_wrapper(schedule: Schedule) -> str:
-    sums = (
-        schedule.kernel.warp[1] // schedule.instruction.shape[1] * schedule.instruction.c.elements
-    )
+def warpgroup_wrapper(schedule: Schedule) -> str:
+    sums = schedule.instruction_n // schedule.instruction.shape[1] * schedule.instruction.c.elements
     transposes = f"{int(not schedule.a.row_major)}, {int(schedule.b.row_major)}"
     operand = schedule.instruction.a_type
     # Floats take a sign for A and for B, and 16-bit ones also whether each is transposed.
     settings = ", 1, 1" * operand.is_float + f", {transposes}" * (operand.size == 2)
     registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(_registers(0, sums), 88))
     return f"""\
-PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
+static PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
 #ifdef PG_EMULATOR
   PG_EMULATE_WARPGROUP("{schedule.instruction_name}", d, a, b, accumulate, {transposes});
 #else

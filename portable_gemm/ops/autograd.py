@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.place import Place
-from portable_gemm.ops.product import OUT
 from portable_gemm.planning.options import Keywords, parse_options
+from portable_gemm.planning.problem import OUT
 from portable_gemm.runtime.selection import Choice
 
 ACTIVATIONS: dict[str, Any] = {

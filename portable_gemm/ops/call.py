@@ -1,31 +1,25 @@
-"""The one driver of every operation on arrays: worked out once, and then run on any like them."""
+"""The one driver of every operation: worked out once, and then run on any arrays like the first."""
 
 import functools
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from portable_gemm.arrays.inputs import view_of
-from portable_gemm.arrays.kinds import kind_of
 from portable_gemm.arrays.overlap import OverlapGuard
 from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import ElementType
-from portable_gemm.description.kernel import Kernel
+from portable_gemm.errors import NoCompilerError
 from portable_gemm.lowering.arguments import pack_scalar
 from portable_gemm.ops.place import Place
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.planning.options import scalar_argument
-from portable_gemm.planning.problem import Problem
-from portable_gemm.runtime.selection import Choice, Location
+from portable_gemm.planning.problem import AtMost, Problem
+from portable_gemm.planning.product import Planned
+from portable_gemm.runtime.selection import Location
 
 SCALAR_NAMES = ("alpha", "beta")
-
-
-class Loaded(NamedTuple):
-    recipe: Recipe
-    problem: Problem
-    kernel: Kernel | None
-    compute: ElementType  # The type of alpha and beta.
 
 
 class Operation(ABC):
@@ -39,54 +33,91 @@ class Operation(ABC):
         """That of the array given for this result, if there is one, and else of one to make."""
 
     @abstractmethod
-    def load(self, views: Sequence[Any], location: Location) -> Loaded: ...
+    def plan(self, views: Sequence[Any], location: Location) -> Planned: ...
+
+    def general_plan(self, views: Sequence[Any], location: Location) -> Planned | None:
+        """One with kernels that a warmed cache holds, whatever the sizes."""
+        return None
 
 
 class Call:
     """It depends on the arrays' shapes, strides, types and alignments, but not their addresses.
 
-    `plain` and `values` have an array, a number or None for each slot, and then alpha and beta.
-    `pointers` has their addresses, with 0 for all but arrays, and is used up.
+    `given` has a View or None for each slot, and `numbers` are the slots that hold a number.
     """
 
-    def __init__(self, choice: Choice, operation: Operation, plain: Sequence[Any]) -> None:
-        names, outputs = operation.names, operation.outputs
-        given = [view_of(name, array) for name, array in zip(names, plain, strict=False)]
-        place = Place(choice, (*names, *SCALAR_NAMES), plain)
-        views = given.copy()
-        for slot in outputs:
-            views[slot] = operation.result_view(given, slot)
-        route = place.route(views, outputs)
-        loaded = operation.load(route.views, place.location)
-        self.recipe, self.problem, self.kernel, self.compute = loaded
-        self._launch = route.runner(self.recipe)
-        written = {slot: own for slot, own in outputs.items() if given[slot]}
-        self._guard = OverlapGuard(names, given, written) if written else None
-        # For each result: its slot, and how to mark a given array as written, or else make one.
-        self._results: list[tuple[int, Any, Any]] = [
-            (slot, kind.note_written, None)
-            if (kind := kind_of(plain[slot]))
-            else (slot, None, place.library.maker(views[slot], place.device))
-            for slot in outputs
-        ]
-        self.numbers = [
-            (i, x) for i, x in enumerate(names) if plain[i] is not None and not given[i]
-        ]
-        self._one, _ = _packed(self.compute, 0, 1, 0, 1)
-        self.result_types = tuple(views[slot].type for slot in outputs)
+    def __init__(
+        self, operation: Operation, place: Place, given: Sequence[Any], numbers: Sequence[int] = ()
+    ) -> None:
+        self._operation, self._place = operation, place
+        self.numbers = [(slot, operation.names[slot]) for slot in numbers]
+        self._take(given)
+        self.planned = operation.plan(self._route.views, place.location)
+        self._one = _packed(self.planned.compute, "alpha", 0, 1)
 
-    def run(self, pointers: list[Any], values: Sequence[Any]) -> list[Any]:
-        """Gives the results."""
-        if self._guard:
-            self._guard.check(pointers)
-        alpha, beta, compute = values[-2], values[-1], self.compute
-        if type(alpha) is type(beta) is int and alpha == beta == 1:  # So in nearly every call.
-            pointers[-1] = pointers[-2] = self._one
+    def _take(self, given: Sequence[Any]) -> None:
+        operation, views = self._operation, list(given)
+        for slot in operation.outputs:
+            views[slot] = operation.result_view(given, slot)
+        self._route = self._place.route(views, operation.outputs)
+        written = {slot: own for slot, own in operation.outputs.items() if given[slot]}
+        self.guard = OverlapGuard(operation.names, given, written) if written else None
+        self._results = [self._place.result(slot, views[slot]) for slot in operation.outputs]
+
+    def with_rows(self, arrays: Sequence[Any], rows: int) -> "Call":
+        """The loaded Call for arrays that differ only in their rows, which its plan must serve."""
+        call = object.__new__(Call)
+        call._operation, call._place = self._operation, self._place
+        call.numbers, call._one = self.numbers, self._one
+        call._take(views_of(self._operation, arrays))
+        call.planned = self.planned._replace(rows=rows)
+        return call.load()
+
+    @property
+    def result_types(self) -> tuple[ElementType, ...]:
+        views: Any = self._route.views
+        return tuple(views[slot].type for slot in self._operation.outputs)
+
+    @property
+    def problem(self) -> Problem:
+        problem = self.planned.problem
+        return problem.with_rows(self.planned.rows) if type(problem.m) is AtMost else problem
+
+    def load(self) -> "Call":
+        """Compiles its kernels. That must be done before it runs."""
+        location = self._place.location
+        try:
+            self.recipe = Recipe(location, self.planned.steps, self.planned.rows)
+        except NoCompilerError:
+            if not (general := self._operation.general_plan(self._route.views, location)):
+                raise
+            self.planned, self.recipe = general, Recipe(location, general.steps)
+            warnings.warn(
+                "portable_gemm has no compiler here, and its cache lacks the best kernel for some "
+                "sizes, so a slow general one runs. Warm the cache from a record with those sizes.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        self._launch = self._route.runner(self.recipe)
+        return self
+
+    def run(self, pointers: list[Any], values: Sequence[Any]) -> Any:
+        """Gives the result, or a tuple of several.
+
+        `values` has an array, a number or None for each slot, and then alpha and beta. `pointers`
+        has their addresses, with 0 for all but arrays, and is used up.
+        """
+        if self.guard:
+            self.guard.check(pointers)
+        alpha, beta = values[-2], values[-1]
+        if type(alpha) is type(beta) is int and alpha == beta == 1:
+            pointers[-1] = pointers[-2] = self._one  # So in nearly every call.
         else:
-            alpha_at, beta_at = pointers[-2:]
-            pointers[-2:] = _packed(compute, alpha_at, alpha_at or alpha, beta_at, beta_at or beta)
-        for slot, name in self.numbers:
-            pointers[slot] = pack_scalar(compute, scalar_argument(name, 0, values[slot], compute))
+            compute = self.planned.compute
+            pointers[-2] = _packed(compute, "alpha", pointers[-2], pointers[-2] or alpha)
+            pointers[-1] = _packed(compute, "beta", pointers[-1], pointers[-1] or beta)
+        for slot, name in self.numbers:  # Not through the cache, where -0.0 would find 0.0.
+            pointers[slot] = _packed.__wrapped__(self.planned.compute, name, 0, values[slot])
         results: list[Any] = []
         for slot, note_written, make in self._results:
             if make:
@@ -95,14 +126,18 @@ class Call:
                 note_written(result := values[slot])
             results.append(result)
         self._launch(pointers)
-        return results
+        return result if len(results) == 1 else tuple(results)
+
+
+def views_of(operation: Operation, arrays: Sequence[Any]) -> list[Any]:
+    named = zip(operation.names, arrays, strict=False)
+    return [None if array is None else view_of(name, array) for name, array in named]
+
+
+def each_result(results: Any) -> tuple[Any, ...]:
+    return results if type(results) is tuple else (results,)
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _packed(
-    compute: ElementType, alpha_at: int, alpha: Any, beta_at: int, beta: Any
-) -> tuple[bytes, bytes]:
-    return (
-        pack_scalar(compute, scalar_argument("alpha", alpha_at, alpha, compute)),
-        pack_scalar(compute, scalar_argument("beta", beta_at, beta, compute)),
-    )
+def _packed(compute: ElementType, name: str, address: int, value: Any) -> bytes:
+    return pack_scalar(compute, scalar_argument(name, address, value, compute))

@@ -8,14 +8,15 @@ import numpy as np
 
 from portable_gemm.arrays.inputs import needs_gradient
 from portable_gemm.arrays.kinds import Form, kind_of_type
-from portable_gemm.ops.call import Call, Operation
+from portable_gemm.ops.call import SCALAR_NAMES, Call, Operation, views_of
+from portable_gemm.ops.place import Place
 from portable_gemm.runtime.selection import Choice, locate
 
 MAX_TYPES = 2048
 # A Call's size follows the number of its slots, and one of `gemm_array` may have thousands.
 MAX_SLOTS = 1 << 15
 
-_ABSENT, _NUMBER, _FOREIGN = (0, None), (0, (None, "number")), (0, (None, "foreign"))
+_ABSENT, _NUMBER, _FOREIGN = (0, None), (0, (None, (), "number")), (0, (None, (), "foreign"))
 Forms = tuple[Any, ...]
 
 
@@ -76,11 +77,16 @@ forget_calls = _calls.forget  # Makes later calls choose their kernels anew.
 def known_call(choice: Choice, forms: Forms, settings: Any) -> Call | None:
     """`settings` are all else that the call depends on. No two operations' may be equal."""
     try:
-        if forms[0][0] is not None:  # As _key, less a call.
-            return _calls.get((choice, forms, settings))
-        return _calls.get(_key(choice, forms, settings))
+        # Host arrays go to whichever GPU is current.
+        return _calls.get((locate(choice) if forms[0][0] is None else choice, forms, settings))
     except TypeError:  # An argument is of the wrong kind, and planning the call will say which.
         return None
+
+
+def remember(choice: Choice, forms: Forms, settings: Any, call: Call) -> None:
+    with contextlib.suppress(TypeError):  # A setting may be an array, which has no hash.
+        where = locate(choice) if forms[0][0] is None else choice
+        _calls.add((where, forms, settings), call, len(forms))
 
 
 def call_for(
@@ -90,14 +96,15 @@ def call_for(
     pointers, forms = inspect(plain)
     call = known_call(choice, forms, settings)
     if call is None:
-        call = Call(choice, operation(), plain)
+        call = _new_call(choice, operation(), plain)
         # A call that needs gradients must never be found by the quick path, which records none.
         if not needs_gradient(plain):
-            with contextlib.suppress(TypeError):  # A setting may be an array, which has no hash.
-                _calls.add(_key(choice, forms, settings), call, len(forms))
+            remember(choice, forms, settings, call)
     return call, pointers
 
 
-def _key(choice: Choice, forms: Forms, settings: Any) -> tuple[Any, ...]:
-    # Host arrays go to whichever GPU is current.
-    return locate(choice) if forms[0][0] is None else choice, forms, settings
+def _new_call(choice: Choice, operation: Operation, plain: Sequence[Any]) -> Call:
+    views = views_of(operation, plain)
+    numbers = [slot for slot, view in enumerate(views) if not view and plain[slot] is not None]
+    place = Place(choice, (*operation.names, *SCALAR_NAMES), plain)
+    return Call(operation, place, views, numbers).load()

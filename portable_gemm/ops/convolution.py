@@ -3,32 +3,23 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from portable_gemm.arrays.inputs import dense_copy, needs_gradient, plain_array, returned, view_of
+from portable_gemm.arrays.inputs import dense_copy, needs_gradient, view_of
 from portable_gemm.arrays.packed import refuse_packed
 from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.description import typing_rules
+from portable_gemm.description.epilogue import input_names
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.errors import ArgumentError
-from portable_gemm.ops.call import Call, Loaded, Operation
+from portable_gemm.ops.call import Call, Operation
 from portable_gemm.ops.calls import call_for, inspect, known_call
-from portable_gemm.ops.extras import (
-    check_shapes,
-    expression_for,
-    extra_names,
-    output_slots,
-    plain_extras,
-)
-from portable_gemm.ops.recipe import Recipe
-from portable_gemm.planning.convolution import (
-    OUT,
-    RESIDUAL,
-    Planned,
-    has_even_pixels,
-    plan_convolution,
-)
-from portable_gemm.planning.options import Options, epilogue_type, parse_options
-from portable_gemm.planning.shapes import broadcast, broadcasts
+from portable_gemm.ops.extras import plain_arrays, with_extras
+from portable_gemm.ops.product import as_expected
+from portable_gemm.planning.convolution import RESIDUAL, W, X, has_even_pixels, plan_convolution
+from portable_gemm.planning.extras import PAIRED_BIAS, extra_slots, is_pair, result_slots
+from portable_gemm.planning.options import Options, parse_options
+from portable_gemm.planning.problem import BIAS, OUT
+from portable_gemm.planning.product import Planned
 from portable_gemm.planning.window import Window, parse_window
 from portable_gemm.runtime.selection import Choice, Location, current_choice
 
@@ -77,29 +68,24 @@ def conv2d(
 
     NCHW or NHWC is read from the strides. docs/api.md describes each argument.
     """
-    settings = Settings(stride, padding, dilation, groups, activation)
-    if epilogue is None and isinstance(inputs, (list, tuple)) and not inputs:
-        return convolve(current_choice(), (x, w, residual, bias), settings)
-    settings = settings._replace(epilogue=expression_for(epilogue, inputs))
-    return convolve(current_choice(), (x, w, residual, bias, *inputs), settings)
+    given = x, w, residual, bias, None
+    arrays, expression, activation = with_extras(given, inputs, epilogue, activation)
+    settings = Settings(stride, padding, dilation, groups, activation, epilogue=expression)
+    return convolve(current_choice(), arrays, settings)
 
 
 def convolve(choice: Choice, arrays: Sequence[Any], settings: Settings) -> Any:
-    """`arrays` are in the order of NAMES, and go on with any epilogue's inputs."""
-    values = _values(arrays, settings)
+    """`arrays` has one for each slot, or else just those of NAMES."""
+    values = _values(arrays)
     pointers, forms = inspect(values)
     if call := known_call(choice, forms, _hashable(settings)):
-        results = call.run(pointers, values)
-    else:
-        call, pointers, values = find_convolution(choice, arrays, settings)
-        results = [returned(each, arrays[0], None) for each in call.run(pointers, values)]
-    return results[0] if len(results) == 1 else tuple(results)
+        return call.run(pointers, values)
+    call, pointers, values = find_convolution(choice, arrays, settings)
+    return as_expected(call.run(pointers, values), arrays[X], [None] * len(call.result_types))
 
 
-def _values(arrays: Sequence[Any], settings: Settings) -> list[Any]:
-    """As a Call takes them. It makes every result."""
-    further = len(settings.epilogue.results) - 1 if settings.epilogue else 0
-    return [*arrays[:OUT], None, *arrays[OUT:], *[None] * further, 1, 1]
+def _values(arrays: Sequence[Any]) -> list[Any]:
+    return [*arrays[:OUT], None, *arrays[OUT + 1 :], 1, 1]
 
 
 def find_convolution(
@@ -107,17 +93,15 @@ def find_convolution(
 ) -> tuple[Call, list[int], list[Any]]:
     """The call, its addresses, and its values, among which may be copies."""
     refuse_packed(arrays)
-    plain = _values(arrays, settings)
-    for slot, name in enumerate(NAMES):
-        if plain[slot] is not None or name in ("x", "w"):
-            plain[slot] = plain_array(name, plain[slot])
-    plain[OUT + 1 : -2] = plain_extras(settings.epilogue, plain[OUT + 1 : -2])
+    expression = settings.epilogue
+    plain = [*plain_arrays(NAMES, _values(arrays)[:-2], expression), 1, 1]
     if needs_gradient(plain):
         raise ArgumentError(
             "conv2d records no gradients; use torch.no_grad(), or train with "
             "torch.nn.functional.conv2d inside portable_gemm.torch.ported()"
         )
-    for slot in (RESIDUAL, *range(OUT + 1, len(plain) - 2)):
+    inputs = [extra_slots(expression)[x] for x in input_names(expression)] if expression else []
+    for slot in (RESIDUAL, *inputs):
         plain[slot] = _with_even_pixels(plain[slot])
     return *call_for(choice, plain, _hashable(settings), lambda: Convolution(settings)), plain
 
@@ -137,45 +121,33 @@ def _with_even_pixels(residual: Any) -> Any:
     )
 
 
-def result_view(views: Sequence[Any], settings: Settings) -> View:
-    x, w, residual, bias = views[:OUT]
-    window = settings.window(x.shape, w.shape)
-    typing_rules.check_operands(x.type, w.type, settings.options().precision)
-    shape = (*x.shape[:-3], w.shape[0], window.y.outputs, window.x.outputs)
-    channels_last = settings.channels_last
-    if channels_last is None:
-        channels_last = any(map(_is_channels_last, (x, w)))
-    _check_addends(residual, bias, shape, settings.scaled)
-    return dense_view(typing_rules.default_result(x.type), shape, channels_last=channels_last)
-
-
-def plan_views(views: Sequence[Any], settings: Settings, location: Location) -> Planned:
-    """`views` are in the order of NAMES, and may go on with the result's and the extras'."""
-    x, w, residual, bias, result = (*views, result_view(views, settings))[: OUT + 1]
-    extras = views[OUT + 1 :]
-    check_shapes(settings.epilogue, extras, result)
-    for name, view in zip(extra_names(settings.epilogue), extras, strict=True):
-        _check_pixels(name, view, result.shape)
-    residual, *extras = (view and broadcast(view, result.shape) for view in (residual, *extras))
-    arranged = x, w, residual, bias, result, *extras
-    return plan_convolution(
-        arranged, settings.window(x.shape, w.shape), settings.options(), location
-    )
-
-
 class Convolution(Operation):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.names = (*NAMES, "out", *extra_names(settings.epilogue))
-        self.outputs = output_slots(settings.epilogue, RESIDUAL)
+        self.names = (*NAMES, "out", *extra_slots(settings.epilogue, "w"))
+        self.outputs = dict.fromkeys(result_slots(settings.epilogue), RESIDUAL)
 
-    def result_view(self, views: Sequence[Any], slot: int) -> View:
-        return result_view(views, self.settings)
+    def result_view(self, views: Sequence[Any], slot: int = OUT) -> View:
+        x, w, settings = views[X], views[W], self.settings
+        window = settings.window(x.shape, w.shape)
+        typing_rules.check_operands(x.type, w.type, settings.options().precision)
+        shape = (*x.shape[:-3], w.shape[0], window.y.outputs, window.x.outputs)
+        channels_last = settings.channels_last
+        if channels_last is None:
+            channels_last = any(map(_is_channels_last, (x, w)))
+        return dense_view(typing_rules.default_result(x.type), shape, channels_last=channels_last)
 
-    def load(self, views: Sequence[Any], location: Location) -> Loaded:
-        steps, problem, kernel = plan_views(views, self.settings, location)
-        compute = epilogue_type(self.settings.options(), problem.a.type, problem.d.type)
-        return Loaded(Recipe(location, steps), problem, kernel, compute)
+    def plan(self, views: Sequence[Any], location: Location) -> Planned:
+        x, w, settings = views[X], views[W], self.settings
+        wanted = (2,) * settings.scaled + w.shape[:1]
+        for slot in (BIAS, PAIRED_BIAS)[: 1 + is_pair(settings.epilogue)]:
+            if views[slot] and views[slot].shape != wanted:
+                raise ArgumentError(
+                    f"{self.names[slot]} has shape {views[slot].shape}; it needs one value per "
+                    f"output channel: {wanted}"
+                )
+        window = settings.window(x.shape, w.shape)
+        return plan_convolution(views, window, settings.options(), location)
 
 
 def _is_channels_last(view: View) -> bool:
@@ -185,24 +157,3 @@ def _is_channels_last(view: View) -> bool:
         for extent, stride in zip(view.shape[-3:], view.strides[-3:], strict=True)
     )
     return 0 < channel < min(filter(None, others), default=0)
-
-
-def _check_pixels(name: str, view: View | None, shape: tuple[int, ...]) -> None:
-    if view and not (
-        broadcasts(view.shape, shape) and (1, 1, *view.shape)[-2:] in (shape[-2:], (1, 1))
-    ):
-        raise ArgumentError(
-            f"{name} has shape {view.shape}; it must broadcast to the result's {shape}, "
-            "and have all of an image's pixels or just one"
-        )
-
-
-def _check_addends(
-    residual: View | None, bias: View | None, shape: tuple[int, ...], scaled: bool
-) -> None:
-    _check_pixels("residual", residual, shape)
-    wanted = (2,) * scaled + (shape[-3],)
-    if bias and bias.shape != wanted:
-        raise ArgumentError(
-            f"bias has shape {bias.shape}; it needs one value per output channel: {wanted}"
-        )

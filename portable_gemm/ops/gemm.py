@@ -5,16 +5,13 @@ from typing import Any
 
 from portable_gemm.arrays.inputs import view_of
 from portable_gemm.arrays.kinds import kind_of
-from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.kernel import Kernel, expression_of
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.ops.call import SCALAR_NAMES
 from portable_gemm.ops.calls import inspect, known_call
-from portable_gemm.ops.dispatch import (
-    dispatch,
-    find_call,
-    made_plain,
-)
-from portable_gemm.ops.extras import expression_for, extra_names, for_each_result
-from portable_gemm.ops.product import NAMES, OUT
+from portable_gemm.ops.extras import SEQUENCES, for_each_result, with_extras
+from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
+from portable_gemm.planning.extras import extra_slots, result_slots
 from portable_gemm.planning.options import Keywords, parse_options, parse_scalar
 from portable_gemm.runtime.selection import Choice, current_choice
 
@@ -47,8 +44,8 @@ def gemm(
     """
     values = a, b, c, bias, out, alpha, beta
     keywords = activation, out_dtype, precision, split_k, kernel, epilogue
-    if epilogue is kernel is None and inputs is _NO_INPUTS:  # The usual call spares a function.
-        return dispatch(current_choice(), values, keywords)
+    if epilogue is kernel is None and inputs is _NO_INPUTS and type(b) not in SEQUENCES:
+        return dispatch(current_choice(), values, keywords)  # The usual call spares two functions.
     return dispatch(current_choice(), *_with_epilogue(values, Keywords(*keywords), inputs))
 
 
@@ -72,39 +69,40 @@ def plan(
     """Check and compile a call of `gemm` without running it. The result runs it on like arrays."""
     keywords = Keywords(activation, out_dtype, precision, split_k, kernel, epilogue)
     values = a, b, c, bias, out, alpha, beta
-    return Plan(current_choice(), *_with_epilogue(values, keywords, inputs))
+    return Plan(current_choice(), values, keywords, inputs)
 
 
 def _with_epilogue(
     values: tuple[Any, ...], keywords: Keywords, inputs: Any
 ) -> tuple[tuple[Any, ...], Keywords]:
     """The values with the extras among them, and the keywords with the epilogue traced."""
-    has_none = keywords.epilogue is getattr(keywords.kernel, "epilogue", None) is None
-    if has_none and isinstance(inputs, (list, tuple)) and not inputs:
-        return values, keywords
-    expression = expression_for(keywords.epilogue, inputs, keywords.kernel)
-    out, *further = for_each_result("out", values[OUT], expression)
-    types = for_each_result("out_dtype", keywords.out_dtype, expression)
-    values = *values[:OUT], out, *inputs, *further, *values[OUT + 1 :]
-    return values, keywords._replace(out_dtype=types, epilogue=expression)
+    kernel, epilogue = keywords.kernel, keywords.epilogue
+    if epilogue is None and isinstance(kernel, Kernel) and (kernel.epilogue or kernel.pair):
+        epilogue = expression_of(kernel)
+    arrays, expression, activation = with_extras(values[:-2], inputs, epilogue, keywords.activation)
+    if expression:
+        types = for_each_result("out_dtype", keywords.out_dtype, expression)
+        keywords = keywords._replace(activation=activation, out_dtype=types, epilogue=expression)
+    return (*arrays, *values[-2:]), keywords
 
 
 class Plan:
     """A call whose backend, target, shapes, types and options are fixed. It keeps no operand."""
 
-    def __init__(self, choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> None:
+    def __init__(
+        self, choice: Choice, values: tuple[Any, ...], given: Keywords, inputs: Any
+    ) -> None:
+        values, keywords = _with_epilogue(values, given, inputs)
         plain = made_plain(values, keywords)
         call, _ = find_call(choice, plain, keywords)
-        assert call.kernel
-        self.kernel: Kernel = call.kernel
-        for name, scalar in zip(NAMES[-2:], plain[-2:], strict=True):
-            if not kind_of(scalar):
-                parse_scalar(name, scalar, call.compute)
-        for slot, name in call.numbers:
-            parse_scalar(name, plain[slot], call.compute)
+        assert call.planned.kernel
+        self.kernel: Kernel = call.planned.kernel
+        for slot, name in (*enumerate(SCALAR_NAMES, -2), *call.numbers):
+            if not kind_of(plain[slot]):
+                parse_scalar(name, plain[slot], call.planned.compute)
         self._choice = choice._replace(backend=call.recipe.runtime.backend)
         types = call.result_types if keywords.epilogue else call.result_types[0]
-        self._keywords = keywords._replace(out_dtype=types)
+        self._given, self._keywords = (x._replace(out_dtype=types) for x in (given, keywords))
         self._alpha, self._beta = values[-2:]
         self._descriptions = _descriptions(plain, keywords)
         self._calls: dict[tuple[Any, ...], Any] = {}
@@ -126,14 +124,13 @@ class Plan:
         alpha = self._alpha if alpha is _AS_PLANNED else alpha
         beta = self._beta if beta is _AS_PLANNED else beta
         values: tuple[Any, ...] = a, b, c, bias, out, alpha, beta
+        if fixed:
+            self._check_keywords(fixed, values, inputs)
         if self._keywords.epilogue or inputs is not _NO_INPUTS:
             values, _ = _with_epilogue(values, self._keywords, inputs)
-        if fixed:
-            self._check_keywords(fixed, inputs)
         pointers, forms = inspect(values)
         if call := self._calls.get(forms):
-            results = call.run(pointers, values)
-            return results[0] if len(results) == 1 else tuple(results)
+            return call.run(pointers, values)
         self._check_arrays(values)
         result = dispatch(self._choice, values, self._keywords)
         if len(self._calls) >= MAX_PLAN_FORMS:
@@ -142,15 +139,15 @@ class Plan:
             self._calls[forms] = call
         return result
 
-    def _check_keywords(self, given: dict[str, Any], inputs: Any) -> None:
+    def _check_keywords(self, given: dict[str, Any], values: tuple[Any, ...], inputs: Any) -> None:
         planned = parse_options(*self._keywords)
         for name, value in given.items():
             if name not in Keywords._fields:
                 raise ArgumentTypeError(f"a plan takes no argument {name!r}")
             if value is None or (name == "kernel" and value == self.kernel):
                 continue
-            asked = self._keywords._replace(**{name: value})
-            if parse_options(*_with_epilogue((None,) * len(NAMES), asked, inputs)[1]) != planned:
+            asked = self._given._replace(**{name: value})
+            if parse_options(*_with_epilogue(values, asked, inputs)[1]) != planned:
                 raise ArgumentError(f"{name}={value!r} differs from the plan's; make another plan")
 
     def _check_arrays(self, values: tuple[Any, ...]) -> None:
@@ -163,11 +160,13 @@ class Plan:
 
 def _descriptions(plain: tuple[Any, ...], keywords: Keywords) -> dict[str, str]:
     """The type and shape of each input."""
-    names = (*NAMES[: OUT + 1], *extra_names(keywords.epilogue))
+    names, results = (*NAMES, *extra_slots(keywords.epilogue)), result_slots(keywords.epilogue)
     described = {}
-    for name, value in zip(names, plain, strict=False):
+    for slot, (name, value) in enumerate(zip(names, plain, strict=False)):
+        if slot in results:
+            continue
         if view := view_of(name, value):
             described[name] = f"{view.type} of shape {tuple(value.shape)}"
         else:
             described[name] = "absent" if value is None else "a number"
-    return {name: text for name, text in described.items() if not name.startswith("out")}
+    return described

@@ -4,30 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from portable_gemm.arrays.inputs import (
-    dense_copy,
-    needs_gradient,
-    plain_array,
-    plain_scalar,
-    returned,
-    view_of,
-)
+from portable_gemm.arrays.inputs import needs_gradient, plain_scalar, returned, view_of
 from portable_gemm.arrays.packed import refuse_packed
 from portable_gemm.arrays.views import View
 from portable_gemm.description.kernel import Kernel, compute_type, parse_conjugate
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
-from portable_gemm.ops.call import SCALAR_NAMES, Loaded, Operation
+from portable_gemm.ops.call import SCALAR_NAMES, Operation, each_result
 from portable_gemm.ops.calls import call_for
-from portable_gemm.ops.product import NAMES, OUT, C, result_view
-from portable_gemm.ops.recipe import Recipe
+from portable_gemm.ops.extras import alike, plain_arrays
+from portable_gemm.ops.product import NAMES
 from portable_gemm.planning.options import (
     Options,
     epilogue_type,
     parse_options,
     with_epilogue_types,
 )
-from portable_gemm.planning.planner import plan_array, plan_product
-from portable_gemm.planning.problem import Matrix, Plane, Problem
+from portable_gemm.planning.planner import Planner
+from portable_gemm.planning.problem import OUT, C, Problem
+from portable_gemm.planning.product import Planned, result_view
 from portable_gemm.planning.select import kernel_for
 from portable_gemm.planning.shapes import make_problem
 from portable_gemm.runtime.selection import Location, current_choice
@@ -124,34 +118,41 @@ def _as_list(name: str, items: Any, count: int | None) -> list[Any]:
 
 
 def _run(given: list[list[Any]], alpha: Any, beta: Any, options: Options) -> list[Any]:
-    operation = Products(len(given), options)
-    arrays = _plain_arrays(operation.names, [x for each in given for x in each])
-    if is_planar := options.kind == "planar":
+    operation, arrays = Products(len(given), options), []
+    for i, each in enumerate(given):
+        refuse_packed(each)
+        arrays += plain_arrays(operation.names[i * SET : (i + 1) * SET], each, None)
+    if needs_gradient(arrays):
+        raise ArgumentError(
+            "only gemm records gradients; detach the tensors, or use torch.no_grad()"
+        )
+    if options.kind == "planar":
         _match_planes(arrays)
     a, out = view_of("a", arrays[0]), view_of("out", arrays[OUT])
-    compute = epilogue_type(options, a.type, out and out.type, is_planar)
-    scalars = [
-        plain_scalar(*each, compute) for each in zip(SCALAR_NAMES, (alpha, beta), strict=True)
-    ]
-    values = [*arrays, *scalars]
+    compute = epilogue_type(options, a.type, [out and out.type])
+    scalars = zip(SCALAR_NAMES, (alpha, beta), strict=True)
+    values = [*arrays, *(plain_scalar(*each, compute) for each in scalars)]
     call, pointers = call_for(current_choice(), values, options, lambda: operation)
-    results = call.run(pointers, values)
+    results = each_result(call.run(pointers, values))
     return [returned(x, each[0], each[OUT]) for x, each in zip(results, given, strict=True)]
 
 
 class Products(Operation):
-    """The entries of an array, or the two planes of a complex product."""
+    """The entries of an array, or the two planes of a complex product.
 
-    def __init__(self, sets: int, options: Options) -> None:
-        self.names = [f"{name}[{i}]" for i in range(sets) for name in NAMES[:SET]]
+    If they `are_listed`, the first set's slots hold device arrays of all the entries' addresses.
+    """
+
+    def __init__(self, sets: int, options: Options, are_listed: bool = False) -> None:
+        self.names = [f"{name}[{i}]" for i in range(sets) for name in NAMES]
         self.outputs = {first + OUT: first + C for first in range(0, sets * SET, SET)}
-        self.options = options
+        self.options, self.are_listed = options, are_listed
 
     def result_view(self, views: Sequence[Any], slot: int) -> View:
         return result_view(views[slot - OUT], views[slot - OUT + 1], views[slot], self.options)
 
-    def load(self, views: Sequence[Any], location: Location) -> Loaded:
-        options = self.options
+    def plan(self, views: Sequence[Any], location: Location) -> Planned:
+        options, planner = self.options, Planner(location)
         starts = range(0, len(views), SET)
         problems = [make_problem(*views[i : i + SET], first_slot=i) for i in starts]  # type: ignore[misc]
         if options.kind == "planar":
@@ -161,14 +162,15 @@ class Products(Operation):
         for problem in problems:
             kernel = with_epilogue_types(kernel, problem)
         if options.kind == "planar":
-            steps = plan_product(problems[0], kernel, options.split_k, location)
+            planner.add_product(problems[0], kernel, options.split_k)
         else:
-            steps = plan_array(problems, kernel, options.split_k, location)
-        return Loaded(Recipe(location, steps), problems[0], kernel, compute_type(kernel))
+            listed = [x and i for i, x in enumerate(views[:SET])] * self.are_listed
+            planner.add_array(problems, kernel, options.split_k or 1, listed)
+        return Planned(planner.finished(), problems[0], kernel, compute_type(kernel))
 
 
 def _check_types(views: Sequence[Any]) -> None:
-    for i, name in enumerate(NAMES[:SET]):
+    for i, name in enumerate(NAMES):
         types = dict.fromkeys(view.type.name for view in views[i::SET] if view)
         if len(types) > 1:
             raise ArgumentTypeError(
@@ -176,39 +178,17 @@ def _check_types(views: Sequence[Any]) -> None:
             )
 
 
-def _plain_arrays(names: Sequence[str], values: list[Any]) -> list[Any]:
-    refuse_packed(values)
-    arrays = [
-        None if value is None and i % SET >= C else plain_array(name, value)
-        for i, (name, value) in enumerate(zip(names, values, strict=True))
-    ]
-    if needs_gradient(arrays):
-        raise ArgumentError(
-            "only gemm records gradients; detach the tensors, or use torch.no_grad()"
-        )
-    return arrays
-
-
 def _match_planes(arrays: list[Any]) -> None:
-    """A kernel has one set of strides for both planes, so inputs that differ are copied."""
-    for i, name in enumerate(NAMES[:SET]):
-        real, imaginary = (view_of(name, arrays[slot]) for slot in (i, i + SET))
-        if real and (real[:2] != imaginary[:2] or real.type.part):
-            raise ArgumentError(
-                f"{name}'s planes must be real and alike; they are {real.type} of shape "
-                f"{real.shape} and {imaginary.type} of shape {imaginary.shape}"
-            )
-        if real and real.strides != imaginary.strides:
-            if i == OUT:
-                raise ArgumentError("out's planes must have the same strides")
-            for slot in (i, i + SET):
-                arrays[slot] = dense_copy(arrays[slot])
+    for slot, name in enumerate(NAMES):
+        if (real := arrays[slot]) is None:
+            continue
+        if (element := view_of(name, real).type).part:
+            raise ArgumentError(f"{name}'s planes must be real; they are {element}")
+        arrays[slot], arrays[slot + SET] = alike(f"{name}'s planes", real, arrays[slot + SET])
+        if slot == OUT and arrays[slot] is not real:
+            raise ArgumentError("out's planes must have the same strides")
 
 
 def _with_planes(real: Problem, imaginary: Problem) -> Problem:
-    def joined(matrix: Matrix) -> Matrix:
-        other = imaginary.matrices[matrix.slot]
-        assert other
-        return matrix._replace(imaginary=Plane(other.slot, 0, other.misalignment))
-
-    return real.changed(real.batch, joined)
+    others = {x.slot - SET: x for x in (imaginary.a, imaginary.b, *imaginary.ends.values())}
+    return real.changed(real.batch, lambda matrix: matrix.joined(others[matrix.slot]))

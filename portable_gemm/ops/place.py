@@ -1,9 +1,9 @@
 """Finds a call's device, and the way there: its stream, its scratch memory and any staging."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from portable_gemm.arrays.kinds import Kind, kind_of
+from portable_gemm.arrays.kinds import kind_of
 from portable_gemm.arrays.staging import Staged
 from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.description.elements import U8
@@ -15,22 +15,36 @@ from portable_gemm.runtime.selection import Choice, Location, for_hip_arrays, lo
 Runner = Callable[[list[Any]], None]
 
 
+class Route(Protocol):
+    views: Sequence[View | None]  # As the device sees them.
+
+    def runner(self, recipe: Recipe) -> Runner: ...
+
+
 class Place:
     """Where a call's arrays are, and so where it runs. The first array's library leads."""
 
     def __init__(self, choice: Choice, names: Sequence[str], values: Sequence[Any]) -> None:
-        arrays = [(n, x, kind) for n, x in zip(names, values, strict=True) if (kind := kind_of(x))]
-        self.device = _common_device({name: kind.device(x) for name, x, kind in arrays})
-        libraries = dict.fromkeys(kind.library(x) for _, x, kind in arrays)
-        self.library: Kind = next(iter(libraries))
-        self.other_libraries = list(libraries)[1:]
+        self.kinds = [kind_of(x) for x in values]
+        devices, libraries = {}, {}
+        for name, array, kind in zip(names, values, self.kinds, strict=True):
+            if kind:
+                devices[name], libraries[kind.library(array)] = kind.device(array), True
+        self.device = _common_device(devices)
+        self.library, *self.other_libraries = libraries
         if self.device is not None and any(library.is_for_hip for library in libraries):
             choice = for_hip_arrays(choice)
         self.location: Location = locate(choice, self.device)
 
-    def route(self, views: Sequence[Any], outputs: Collection[int]) -> "InPlace | ThroughCopies":
+    def route(self, views: Sequence[Any], outputs: Collection[int]) -> Route:
         is_reachable = self.device is not None or self.location.runtime.is_emulated
         return InPlace(self, views) if is_reachable else ThroughCopies(views, outputs)
+
+    def result(self, slot: int, view: View) -> tuple[int, Any, Any]:
+        """Its slot, and how to mark the given array as written, or else how to make one."""
+        if kind := self.kinds[slot]:
+            return slot, kind.note_written, None
+        return slot, None, self.library.maker(view, self.device)
 
 
 def _common_device(devices: dict[str, int | None]) -> int | None:
@@ -43,29 +57,28 @@ def _common_device(devices: dict[str, int | None]) -> int | None:
 
 
 class InPlace:
-    """For arrays that the device reaches where they are. `views` are as the device sees them."""
+    """For arrays that the device reaches where they are."""
 
     def __init__(self, place: Place, views: Sequence[View | None]) -> None:
         self.place, self.views = place, views
 
     def runner(self, recipe: Recipe) -> Runner:
-        library, device = self.place.library, self.place.device
-        size = recipe.scratch_bytes
-        make_scratch = library.maker(dense_view(U8, (size,)), device) if size else None
-        current_stream: Any = (lambda device: 0) if device is None else library.stream
-        others = self.place.other_libraries if device is not None else []
+        library, device, size = self.place.library, self.place.device, recipe.scratch_bytes
+        self._make_scratch = library.maker(dense_view(U8, (size,)), device) if size else None
+        self._recipe = recipe
+        return self._run
 
-        def run(binding: list[Any]) -> None:
-            # The allocator may reuse the scratch once this returns, but only in stream order.
-            _scratch, address = make_scratch() if make_scratch else (None, 0)
-            binding.append(address)
-            if others:
-                return self._run_among_libraries(recipe, binding)
-            stream = current_stream(device)
-            for start in recipe.starts or recipe.prepared(binding):  # As Recipe.run, less a call.
-                start(binding, stream)
-
-        return run
+    def _run(self, binding: list[Any]) -> None:
+        # The allocator may reuse the scratch once this returns, but only in stream order.
+        _scratch, address = self._make_scratch() if self._make_scratch else (None, 0)
+        binding.append(address)
+        place = self.place
+        if place.device is None:
+            self._recipe.run(binding, 0)
+        elif place.other_libraries:
+            self._run_among_libraries(self._recipe, binding)
+        else:
+            self._recipe.run(binding, place.library.stream(place.device))
 
     def _run_among_libraries(self, recipe: Recipe, binding: list[Any]) -> None:
         """Each library has a current stream of its own, and the work must be in order on all."""
@@ -87,7 +100,9 @@ class ThroughCopies:
         self._outputs = outputs
         # The padding of an interleaved result is not written, so it has to make the round trip.
         self._unread = {i for i in outputs if (view := views[i]) and view.groups == (1, 1)}
-        self.views = [view and self._staged[slot].view for slot, view in enumerate(views)]
+        self.views: Sequence[View | None] = [
+            view and self._staged[slot].view for slot, view in enumerate(views)
+        ]
 
     def runner(self, recipe: Recipe) -> Runner:
         return lambda binding: self._run(recipe, binding)

@@ -14,7 +14,7 @@ from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.lanes import LaneLayout
 from portable_gemm.description.target import simt_target
 from portable_gemm.errors import BackendError
-from portable_gemm.lowering.arguments import PRODUCT
+from portable_gemm.lowering.arguments import PROBE
 from portable_gemm.lowering.source import lower_probe
 from portable_gemm.runtime.cache import cached
 from portable_gemm.runtime.interface import Region, Runtime
@@ -128,7 +128,7 @@ def _run_on(arrays: list[Array], function: Any, runtime: Runtime, stream: int) -
         runtime.upload(pointer, array, stream)
         regions.append(Region(pointer, pointer + array.nbytes, writable=True))
     a_at, b_at, d_at = (buffer.pointer for buffer in buffers)
-    runtime.launch(function, len(arrays[0]), PRODUCT.pack(a=a_at, b=b_at, d=d_at), regions, stream)
+    runtime.launch(function, len(arrays[0]), PROBE.pack(a=a_at, b=b_at, d=d_at), regions, stream)
     result = np.empty_like(arrays[2])
     runtime.download(result, d_at, stream)
     return result

@@ -1,102 +1,108 @@
-"""`gemm` as an operation: its checks and its planning."""
+"""`gemm` as an operation, and the way to its Call."""
 
-import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-from portable_gemm.arrays.packed import Packed
-from portable_gemm.arrays.views import View, dense_view
-from portable_gemm.description.kernel import Kernel, compute_type, operands
-from portable_gemm.errors import ArgumentError, ArgumentTypeError, NoCompilerError
-from portable_gemm.ops.call import Loaded, Operation
-from portable_gemm.ops.extras import check_shapes, extra_names, output_slots
-from portable_gemm.ops.recipe import Recipe
-from portable_gemm.planning.options import (
-    Options,
-    for_further_result,
-    result_type,
-    with_epilogue_types,
-)
-from portable_gemm.planning.planner import Steps, plan_product
-from portable_gemm.planning.problem import Problem
-from portable_gemm.planning.select import general_kernel, kernel_for
-from portable_gemm.planning.shapes import make_problem, result_shape
-from portable_gemm.planning.tuning import load_tuning
-from portable_gemm.runtime.selection import Location
+from portable_gemm.arrays.inputs import needs_gradient, plain_scalar, returned, view_of
+from portable_gemm.arrays.packed import Packed, empty_packed
+from portable_gemm.arrays.views import View
+from portable_gemm.description.kernel import operands
+from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.ops.call import SCALAR_NAMES, Call, Operation, each_result
+from portable_gemm.ops.calls import Forms, call_for, inspect, known_call, remember
+from portable_gemm.ops.extras import plain_arrays
+from portable_gemm.ops.rows import family_of, rows_of
+from portable_gemm.planning.extras import extra_slots, result_slots
+from portable_gemm.planning.options import Keywords, Options, epilogue_type, parse_options
+from portable_gemm.planning.problem import OUT, A, AtMost, B, C
+from portable_gemm.planning.product import Planned, plan_general, plan_product, result_view
+from portable_gemm.planning.shapes import result_shape
+from portable_gemm.runtime.selection import Choice, Location
 
-# The order in which a call's values are passed around. An epilogue's extras come before alpha.
-NAMES = ("a", "b", "c", "bias", "out", "alpha", "beta")
-C, OUT = NAMES.index("c"), NAMES.index("out")
-
-
-def result_view(a: View, b: View, out: View | None, options: Options) -> View:
-    element = result_type(options, a.type, out.type if out else None)
-    column_major = options.kernel is not None and not operands(options.kernel)[2].row_major
-    return out or dense_view(element, result_shape(a, b), column_major)
-
-
-class Planned(NamedTuple):
-    steps: Steps
-    problem: Problem
-    kernel: Kernel
-
-
-def plan_views(views: Sequence[Any], options: Options, location: Location) -> Planned:
-    """`views` are those of a, b, c and bias, and may go on with the result's and the extras'."""
-    problem = _problem_of(views, options)
-    kernel = kernel_for([problem], options, location.target, load_tuning(location.runtime.device))
-    steps = plan_product(problem, with_epilogue_types(kernel, problem), options.split_k, location)
-    return Planned(steps, problem, kernel)
-
-
-def plan_general(views: Sequence[Any], options: Options, location: Location) -> Planned:
-    """With the one slow kernel that serves every size and layout of these types."""
-    problem = _problem_of(views, options)
-    kernel = general_kernel(problem, options, location.target)
-    return Planned(plan_product(problem, kernel, 1, location), problem, kernel)
-
-
-def _problem_of(views: Sequence[Any], options: Options) -> Problem:
-    a, b, c, bias, *result = views
-    d, extras = result_view(a, b, next(iter(result), None), options), result[1:]
-    if extras:
-        check_shapes(options.epilogue, extras, d)
-    return make_problem(a, b, c, bias, d, extras=extras)
+NAMES = ("a", "b", "c", "bias", "out")
 
 
 class Product(Operation):
-    def __init__(self, plain: Sequence[Any], options: Options) -> None:
-        _check_packed_sizes(*plain[:2])
+    def __init__(self, options: Options) -> None:
         if options.kernel and options.kernel.kind != "plain":
             kind = options.kernel.kind
             function = "conv2d, which chooses its own" if kind == "convolution" else f"gemm_{kind}"
             raise ArgumentError(f"the kernel's kind is {kind}; use {function}")
         self.options = options
-        self.names = (*NAMES[: OUT + 1], *extra_names(options.epilogue))
-        self.outputs = output_slots(options.epilogue, C)
+        self.names = (*NAMES, *extra_slots(options.epilogue))
+        self.outputs = dict.fromkeys(result_slots(options.epilogue), C)  # c is read before all.
 
     def result_view(self, views: Sequence[Any], slot: int) -> View:
-        index = list(self.outputs).index(slot)
-        options = for_further_result(self.options, index - 1) if index else self.options
-        return result_view(views[0], views[1], views[slot], options)
+        options = self.options
+        if slot != OUT:  # The further results have the last slots.
+            options = replace(options, result=options.further_results[slot - len(self.names)])
+        return result_view(views[A], views[B], views[slot], options)
 
-    def load(self, views: Sequence[Any], location: Location) -> Loaded:
-        steps, problem, kernel = plan_views(views, self.options, location)
-        try:
-            return Loaded(Recipe(location, steps), problem, kernel, compute_type(kernel))
-        except NoCompilerError:
-            is_packed = any(x and (x.groups != (1, 1) or x.type.per_unit > 1) for x in views)
-            if self.options.kernel or self.options.split_k or self.options.epilogue or is_packed:
-                raise
-        steps, problem, kernel = plan_general(views, self.options, location)
-        loaded = Loaded(Recipe(location, steps), problem, kernel, compute_type(kernel))
-        warnings.warn(
-            "portable_gemm has no compiler here, and its cache lacks the best kernel for some "
-            "sizes, so a slow general one runs. Warm the cache from a record with those sizes.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-        return loaded
+    def plan(self, views: Sequence[Any], location: Location) -> Planned:
+        return plan_product(views, self.options, location)
+
+    def general_plan(self, views: Sequence[Any], location: Location) -> Planned | None:
+        options = self.options
+        is_packed = any(x and (x.groups != (1, 1) or x.type.per_unit > 1) for x in views)
+        is_special = options.kernel or options.split_k or options.epilogue or is_packed
+        return None if is_special else plan_general(views, options, location)
+
+
+def dispatch(choice: Choice, values: tuple[Any, ...], keywords: tuple[Any, ...]) -> Any:
+    """`values` has one for each slot, then alpha and beta. `keywords` are as in Keywords."""
+    pointers, forms = inspect(values)
+    call = known_call(choice, forms, keywords) or _of_family(choice, values, forms, keywords)
+    return call.run(pointers, values) if call else _first_call(choice, values, Keywords(*keywords))
+
+
+def _of_family(choice: Choice, values: Sequence[Any], forms: Forms, keywords: Any) -> Call | None:
+    family = family_of(forms, keywords[-1])
+    if not (sibling := family and known_call(choice, family, keywords)):
+        return None
+    remember(choice, forms, keywords, call := sibling.with_rows(values, rows_of(forms)))
+    return call
+
+
+def _first_call(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> Any:
+    plain = made_plain(values, keywords)
+    if needs_gradient(plain):
+        if keywords.epilogue:
+            raise ArgumentError("an epilogue or a pair records no gradients; use torch.no_grad()")
+        from portable_gemm.ops.autograd import recorded  # It imports PyTorch.
+
+        return recorded(dispatch, choice, plain, keywords)
+    call, pointers = find_call(choice, plain, keywords)
+    if type(call.planned.problem.m) is AtMost and (
+        family := family_of(inspect(plain)[1], keywords.epilogue)
+    ):
+        remember(choice, family, keywords, call)
+    outs = [values[slot] for slot in result_slots(keywords.epilogue)]
+    return as_expected(call.run(pointers, plain), values[A], outs)
+
+
+def as_expected(results: Any, first_operand: Any, outs: Sequence[Any]) -> Any:
+    pairs = zip(each_result(results), outs, strict=True)
+    expected = tuple([returned(result, first_operand, out) for result, out in pairs])
+    return expected if expected[1:] else expected[0]
+
+
+def made_plain(values: Sequence[Any], keywords: Keywords) -> tuple[Any, ...]:
+    options = parse_options(*keywords)
+    arrays, scalars = plain_arrays(NAMES, values[:-2], options.epilogue), values[-2:]
+    _check_packed_sizes(arrays[A], arrays[B])
+    if options.kernel and (form := operands(options.kernel)[2]).interleave > 1:
+        shape = result_shape(view_of("a", arrays[A]), view_of("b", arrays[B]))
+        arrays[OUT] = empty_packed(arrays[A], form, shape) if arrays[OUT] is None else arrays[OUT]
+    if not {type(x) for x in scalars} <= {int, float}:
+        outs = [(x := view_of("out", arrays[i])) and x.type for i in result_slots(options.epilogue)]
+        compute = epilogue_type(options, view_of("a", arrays[A]).type, outs)
+        scalars = [plain_scalar(*x, compute) for x in zip(SCALAR_NAMES, scalars, strict=True)]
+    return *arrays, *scalars
+
+
+def find_call(choice: Choice, plain: Sequence[Any], keywords: Keywords) -> tuple[Call, list[int]]:
+    return call_for(choice, plain, keywords, lambda: Product(parse_options(*keywords)))
 
 
 def _check_packed_sizes(a: Any, b: Any) -> None:

@@ -2,66 +2,74 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
-from portable_gemm.description.signature import Binding, Part, Template
-from portable_gemm.lowering.arguments import SCALAR, specialised_signature
+from portable_gemm.description.signature import Binding, Template
+from portable_gemm.lowering.arguments import SCALAR
 from portable_gemm.ops.probe import require_working
-from portable_gemm.planning.launch import ArrayLaunch, Clear, Launch, Step
-from portable_gemm.planning.planner import Steps
+from portable_gemm.planning.launch import ROWS, ArrayLaunch, Clear, Launch, Step, Steps, settled
 from portable_gemm.planning.problem import ALPHA, BETA
-from portable_gemm.runtime.interface import Region, Start
+from portable_gemm.runtime.interface import Region, Start, TensorLayout
 from portable_gemm.runtime.selection import Location
 
 
 class Recipe:
-    """It holds no address: each run writes its own into the launches' ready bytes."""
+    """It holds no address: each run writes its own into the launches' ready bytes.
 
-    def __init__(self, location: Location, planned: Steps) -> None:
-        self.runtime = location.runtime
-        self.steps, self.scratch_bytes = planned
-        for step in self.steps:
-            if not isinstance(step, Clear):
-                if step.instruction:
-                    require_working(location, step.instruction)
-                self.runtime.function(step.program)
-        self.starts: list[Start] = []
+    `rows` is what any AtMost in the steps stands for.
+    """
+
+    def __init__(self, location: Location, planned: Steps, rows: int = 0) -> None:
+        self.runtime, self.planned, self.rows = location.runtime, planned, rows
+        self.scratch_bytes = planned.scratch_bytes
+        self._functions = [_loaded(location, step) for step in planned.steps]
 
     def run(self, binding: Binding, stream: int) -> None:
-        """`binding` has an address for each slot, then packed alpha and beta, then the scratch."""
-        for start in self.starts or self.prepared(binding):
-            start(binding, stream)
+        """`binding` has an address for each slot, then packed alpha and beta, then the scratch.
 
-    def prepared(self, example: Binding) -> list[Start]:
-        """It waits for the first run, since the driver encodes tensor maps for real addresses."""
-        self.starts = [start for step in self.steps for start in self._starts(step, example)]
-        return self.starts
+        The first run puts a quicker function in this one's place. It must be the one to make that,
+        since the driver encodes tensor maps only for real addresses.
+        """
+        steps = zip(self.planned.steps, self._functions, self.planned.templates, strict=True)
+        starts = [start for each in steps for start in self._starts(*each, binding)]
+        quicker = starts[0] if len(starts) == 1 else functools.partial(_start_each, starts)
+        self.run = quicker  # type: ignore[assignment, method-assign]
+        quicker(binding, stream)
 
-    def _starts(self, step: Step, example: Binding) -> Iterator[Start]:
-        runtime = self.runtime
+    def _starts(self, step: Step, function: Any, ready: Any, example: Binding) -> Iterator[Start]:
+        runtime, rows = self.runtime, self.rows
         if isinstance(step, Clear):
             start, size = step.area.start, step.area.size
             yield lambda binding, stream: runtime.clear(start.filled(binding), size, stream)
             return
-        parts = step.arguments()
         if isinstance(step, ArrayLaunch):
             table = step.table.start
-            fill = Template(part for entry in step.entries for part in entry.arguments()).fill
+            fill = Template(part for entry in step.entries for part in entry.arguments()).filler({})
             yield lambda binding, stream: runtime.send(table.filled(binding), fill(binding), stream)
-        elif step.box_rows:
-            parts = self._with_tensor_maps(step, parts, example)
-        function, regions = runtime.function(step.program), functools.partial(_regions, step)
-        yield runtime.launcher(function, step.extents.blocks, Template(parts).fill, regions)
-
-    def _with_tensor_maps(self, step: Launch, common: list[Part], example: Binding) -> list[Part]:
-        maps = {
-            name: [address, self.runtime.tensor_map(address.filled(example), layout)]
-            for name, address, layout in step.tensor_maps()
-        }
-        return specialised_signature(len(step.problem.extras)).parts(**maps, common=common)
+        template, maps = ready
+        blanks: dict[str, Any] = {ROWS.name: rows}
+        for address, rest, (extents, *layout) in maps:
+            exact = TensorLayout(settled(extents, rows), *layout)
+            blanks[rest.name] = runtime.tensor_map(address.filled(example), exact)
+        regions = functools.partial(_regions, step, rows)
+        yield runtime.launcher(function, step.extents.blocks, template.filler(blanks), regions)
 
 
-def _regions(step: Launch | ArrayLaunch, binding: Binding) -> Iterator[Region]:
-    for start, size, writable in step.reaches():
+def _loaded(location: Location, step: Step) -> Any:
+    if isinstance(step, Clear):
+        return None
+    if instruction := step.instruction:
+        require_working(location, instruction)
+    return location.runtime.function(step.program)
+
+
+def _start_each(starts: list[Start], binding: Binding, stream: int) -> None:
+    for start in starts:
+        start(binding, stream)
+
+
+def _regions(step: Launch | ArrayLaunch, rows: int, binding: Binding) -> Iterator[Region]:
+    for start, size, writable in step.reaches(rows):
         address = start.filled(binding)
         yield Region(address, address + size, writable)
     for slot in (ALPHA, BETA):

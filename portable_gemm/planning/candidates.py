@@ -10,7 +10,8 @@ from portable_gemm.description.kernel import Kernel, operands
 from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, deepest, fit
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
-from portable_gemm.lowering.source import MAX_UNROLLED_BYTES
+from portable_gemm.lowering.traits import MAX_UNROLLED_BYTES
+from portable_gemm.planning.extras import is_pair
 from portable_gemm.planning.options import Options
 
 
@@ -21,7 +22,9 @@ class SpecialisedTile(NamedTuple):
     most_stages: int = 8
     cluster: tuple[int, int] = (1, 1)
     ping_pong: bool = False
-    turned: bool = False  # Its m runs along the result's contiguous axis, and its narrow n across.
+    transposed: bool = (
+        False  # Its m runs along the result's contiguous axis, and its narrow n across.
+    )
 
 
 # Few, since each is compiled when a program first needs it.
@@ -40,9 +43,20 @@ SPECIALISED_TILES = (
     SpecialisedTile(64, 64, 64, most_stages=12),
     SpecialisedTile(128, 32, 128, ping_pong=True),
     # These take under half the shared memory, so that the next kernel can start beside them.
-    SpecialisedTile(64, 48, 64, turned=True),
-    SpecialisedTile(64, 32, 64, turned=True),
-    SpecialisedTile(64, 16, 64, most_stages=10, turned=True),
+    SpecialisedTile(64, 48, 64, transposed=True),
+    SpecialisedTile(64, 32, 64, transposed=True),
+    SpecialisedTile(64, 16, 64, most_stages=10, transposed=True),
+)
+# A pair has twice the weights for each column, and gains more from sharing loads.
+PAIR_TILES = (
+    *(SpecialisedTile(128, n, 64, cluster=x) for n in (128, 96) for x in ((1, 2), (2, 1))),
+    SpecialisedTile(192, 96, 64, cluster=(1, 2)),
+    SpecialisedTile(192, 64, 64, cluster=(1, 2)),
+    SpecialisedTile(128, 64, 64, cluster=(1, 2)),
+    SpecialisedTile(128, 32, 64),
+    SpecialisedTile(64, 48, 64),
+    SpecialisedTile(64, 32, 64, most_stages=12),
+    SpecialisedTile(64, 16, 64, most_stages=6, transposed=True),
 )
 # (threadblock m, n; warp m, n), largest first.
 WARP_TILES = (
@@ -66,7 +80,8 @@ def _base_kernel(matrices: tuple[Operand, ...], options: Options) -> Kernel:
     a, b, c = map(str, matrices)
     tile = 64, 64, 32
     shared = ("kind", "conjugate", "precision", "activation", "epilogue")
-    return Kernel(a, b, c, tile, tile, **{name: getattr(options, name) for name in shared})
+    fields = {name: getattr(options, name) for name in shared}
+    return Kernel(a, b, c, tile, tile, pair=is_pair(options.epilogue), **fields)
 
 
 def specialised_kernels(
@@ -76,7 +91,7 @@ def specialised_kernels(
     if base.kind != "plain" or all(i.pipeline != "specialised" for i in target.instructions):
         return
     k = LINE_BYTES // a.type.size
-    for tile in tiles:
+    for tile in PAIR_TILES if base.pair else tiles:
         kernel = replace(
             base,
             threadblock=(tile.m, tile.n, k),
@@ -84,7 +99,7 @@ def specialised_kernels(
             pipeline="specialised",
             cluster=tile.cluster,
             ping_pong=tile.ping_pong,
-            swap_operands=result.row_major == tile.turned,
+            swap_operands=result.row_major == tile.transposed,
         )
         yield from deepest(kernel, tile.most_stages, target)
 
@@ -94,7 +109,8 @@ def thin_kernels(base: Kernel, target: Target, n: int = 0) -> list[Kernel]:
 
     Each warp has whole rows. With `n`, only the narrowest that spans it.
     """
-    if base.kind != "plain" or base.alignment or not base.a.startswith(("f16:row", "bf16:row")):
+    is_usual = base.kind == "plain" and not (base.alignment or base.pair)
+    if not (is_usual and base.a.startswith(("f16:row", "bf16:row"))):
         return []
     widths = [width for width in THIN_WIDTHS if not n or width == ceil_div(n, 32) * 32]
     # Without matrix loads, rows of 16 would be read in half vectors, which conflict on banks.
@@ -136,7 +152,8 @@ def _large_kernels(kernels: list[Kernel], stages: int, target: Target) -> list[K
     is_simt, is_async = fit(base, target).instruction.op_class == "simt", stages > 2
     is_lean = not is_simt and a.type.size == 2 and "load_matrix" in target.features
     if base.kind == "convolution" and is_lean:  # Layers often have as few as 64 outputs.
-        return _tiled(base, (128, 64, 64, 32), 64 if is_async else 32, min(stages, 3), target)
+        tile = 128, 64, 64 >> base.pair, 32
+        return _tiled(base, tile, 64 if is_async else 32, min(stages, 3), target)
     if (
         base.kind != "plain"
         or base.precision == "tf32x3"
@@ -152,7 +169,7 @@ def _large_kernels(kernels: list[Kernel], stages: int, target: Target) -> list[K
         return [large]
     # Asynchronous copies of a row-major B need many addresses, so its k is shorter.
     k, most = (32, stages) if b.row_major and is_async else (64, min(stages, 3))
-    return [*_tiled(base, (128, 256, 64, 64), k, most, target), large]
+    return [*_tiled(base, (128, 256 >> base.pair, 64, 64 >> base.pair), k, most, target), large]
 
 
 def _with_longer_k(kernel: Kernel, target: Target) -> Kernel:
@@ -160,7 +177,10 @@ def _with_longer_k(kernel: Kernel, target: Target) -> Kernel:
     schedule = fit(kernel, target)
     a, k, stages = schedule.a, 32, 3
     if schedule.instruction.op_class == "simt":  # Only as much of k as can be unrolled.
-        k = min(k, MAX_UNROLLED_BYTES // (schedule.sums_per_lane * schedule.total.size))
+        k = min(
+            k,
+            MAX_UNROLLED_BYTES // (schedule.sums_per_lane * schedule.instruction.accumulator.size),
+        )
     if a.type is CF32:
         stages = kernel.stages
     would_spill = a.type.size == 8 and not a.row_major  # It needs an address for each k.
@@ -173,4 +193,4 @@ def _with_longer_k(kernel: Kernel, target: Target) -> Kernel:
 
 def _sum_registers(kernel: Kernel, target: Target) -> int:
     """As on a card with 32 lanes, so that every target gets the same tiles."""
-    return kernel.warp[0] * kernel.warp[1] * max(4, fit(kernel, target).total.size) // (4 * 32)
+    return kernel.warp[0] * kernel.warp[1] * max(4, fit(kernel, target).total_bytes) // (4 * 32)

@@ -1,30 +1,29 @@
-"""Turns a convolution into a product, with a row for each pixel and a column for each output."""
+"""Makes a product of a convolution, with a row for each pixel and a column for each output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from portable_gemm.arrays.views import View, dense_view
-from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.epilogue import FACTOR
+from portable_gemm.description.expression import Expression
+from portable_gemm.description.kernel import compute_type
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
+from portable_gemm.errors import ArgumentError
 from portable_gemm.lowering.arguments import Patches
 from portable_gemm.planning.candidates import base_kernel
+from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, is_pair, paired, with_extras
 from portable_gemm.planning.options import Options, with_epilogue_types
-from portable_gemm.planning.planner import Planner, Steps
-from portable_gemm.planning.problem import FIRST_EXTRA, SCRATCH, Matrix, Plane, Problem
-from portable_gemm.planning.select import kernel_for
-from portable_gemm.planning.tuning import load_tuning
+from portable_gemm.planning.planner import Planner
+from portable_gemm.planning.problem import BIAS, OUT, SCRATCH, A, B, C, Matrix, Problem
+from portable_gemm.planning.product import Planned
+from portable_gemm.planning.select import kernel_for, tuned_choice
+from portable_gemm.planning.shapes import broadcast, broadcasts
 from portable_gemm.planning.window import MAX_EXTENT, Window
 from portable_gemm.runtime.selection import Location
 
-X, W, RESIDUAL, BIAS, OUT = range(5)  # The slots.
-
-
-class Planned(NamedTuple):
-    steps: Steps
-    problem: Problem
-    kernel: Kernel | None  # None for the depthwise kernel, which has no tiles to describe.
+X, W, RESIDUAL = A, B, C  # The slots.
 
 
 class _Images(NamedTuple):
@@ -54,29 +53,30 @@ def has_even_pixels(view: View) -> bool:
 
 
 def plan_convolution(
-    views: Sequence[View | None], window: Window, options: Options, location: Location
+    views: Sequence[Any], window: Window, options: Options, location: Location
 ) -> Planned:
     """`views` has one for each slot. All but x, w and the bias must have even pixels."""
-    x, w = views[X], views[W]
-    assert x and w
-    planner, kernel = Planner(location), None
-    sampled = _sampled(x, window)
-    is_plain = (window.is_pointwise and has_even_pixels(sampled)) or 0 in w.shape
+    x, w, planner = views[X], views[W], Planner(location)
     if w.shape[1] == 1 and window.groups > 1 and w.shape[0]:
-        problem = _depthwise_problem(planner, views, window)
+        problem = _depthwise_problem(planner, views, window, options.epilogue)
         operands = [problem.a.operand(True), problem.b.operand(True), problem.d.operand(True)]
-        epilogue = with_epilogue_types(base_kernel(operands, options), problem)
-        planner.add_depthwise(problem, epilogue)
+        kernel = with_epilogue_types(base_kernel(operands, options), problem)
+        planner.add_depthwise(problem, kernel)
+        return Planned(planner.finished(), problem, None, compute_type(kernel))
+    if (window.is_pointwise and has_even_pixels(_sampled(x, window))) or 0 in w.shape:
+        a, groups = _split(_sampled(x, window), X, window.groups).pixels(), window.groups
+        problem = _problem(
+            a, lambda slot: _filters(_split(views[slot], slot, 1), groups), views, options.epilogue
+        )
     else:
-        if is_plain:
-            filters = _filters(_split(w, W, 1), window.groups)
-            problem = _problem(_split(sampled, X, window.groups).pixels(), filters, views)
-        else:
-            problem = _implicit_problem(planner, views, window)
-            options = replace(options, kind="convolution")
-        kernel = kernel_for([problem], options, location.target, load_tuning(planner.device))
-        planner.add_product(problem, with_epilogue_types(kernel, problem), options.split_k)
-    return Planned(planner.finished(), problem.simplified(), kernel)
+        problem = _implicit_problem(planner, views, window, options.epilogue)
+        options = replace(options, kind="convolution")
+    problem = problem.simplified()
+    tuned = tuned_choice(problem, options, location, [problem.m])
+    kernel = tuned or kernel_for([problem], options, location.target)
+    typed = with_epilogue_types(kernel, problem)
+    steps = planner.add_product(problem, typed, options.split_k).finished()
+    return Planned(steps, problem, kernel, compute_type(typed))
 
 
 def _sampled(x: View, window: Window) -> View:
@@ -107,46 +107,72 @@ def _filters(w: _Images, groups: int) -> Matrix:
     return Matrix(element, w.slot, rows, columns, *steps, batch_strides, w.offset, misalignment)
 
 
-def _problem(a: Matrix, b: Matrix, views: Sequence[View | None]) -> Problem:
-    """With a batch of (groups, images)."""
-    residual, bias, out, *others = views[RESIDUAL:]
-    assert out
+def _problem(
+    a: Matrix, b_in: Callable[[int], Matrix], views: Sequence[Any], expression: Expression | None
+) -> Problem:
+    """With a batch of (groups, images). `b_in` gives the B that is in a slot."""
+    b, out = b_in(W), views[OUT]
     groups = max(1, out.shape[-3] // max(1, b.columns))
+
+    def like_c(name: str, view: View) -> Matrix:
+        pixels = (1, 1, *view.shape)[-2:]
+        if not (broadcasts(view.shape, out.shape) and pixels in (out.shape[-2:], (1, 1))):
+            raise ArgumentError(
+                f"{name} has shape {view.shape}; it must broadcast to the result's {out.shape}, "
+                "and have all of an image's pixels or just one"
+            )
+        return _split(broadcast(view, out.shape), RESIDUAL, groups).pixels()
+
     result = _split(out, OUT, groups)
-    c, d = residual and _split(residual, RESIDUAL, groups).pixels(), result.pixels()
-    extras = tuple(x and _split(x, i, groups).pixels() for i, x in enumerate(others, FIRST_EXTRA))
-    batch = groups, result.view.shape[0]
-    return Problem(batch, a, b, c, bias and _bias(bias, d, groups), d, extras)
+    c, d = views[RESIDUAL] and like_c("residual", views[RESIDUAL]), result.pixels()
+    problem = Problem((groups, result.view.shape[0]), a, b, c, None, d)
+    first = _with_bias(problem, views[BIAS])
+    if is_pair(expression):
+        first = paired(first, _with_bias(problem._replace(b=b_in(PAIRED_B)), views[PAIRED_BIAS]))
+    return with_extras(first, expression, views, like_c) if expression else first
 
 
-def _bias(view: View, d: Matrix, groups: int) -> Matrix:
+def _with_bias(problem: Problem, view: View | None) -> Problem:
     """A bias with two rows has each channel's factor in the second."""
-    step = view.strides[-1]
-    strides = 0, step * (d.columns > 1), (step * d.columns * (groups > 1), 0)
-    matrix = Matrix(view.type, BIAS, d.rows, d.columns, *strides, 0, view.misalignment)
-    if len(view.shape) == 1:
-        return matrix
-    return matrix._replace(imaginary=Plane(BIAS, view.strides[0], view.misalignment))
+    if not view:
+        return problem
+    step, d = view.strides[-1], problem.d
+    strides = 0, step * (d.columns > 1), (step * d.columns * (problem.batch[0] > 1), 0)
+    bias = Matrix(view.type, BIAS, d.rows, d.columns, *strides, 0, view.misalignment)
+    factors = tuple((FACTOR, bias._replace(offset=stride)) for stride in view.strides[:-1])
+    return problem._replace(bias=bias, inputs=factors)
 
 
-def _implicit_problem(planner: Planner, views: Sequence[View | None], window: Window) -> Problem:
-    x, w = views[X], views[W]
-    assert x and w
-    images = _in_vectors(planner, _split(x, X, window.groups))
-    filters = _filters(_in_vectors(planner, _split(w, W, 1), dense=True), window.groups)
-    a = _patches(images, window, images.view.shape[2])._replace(columns=filters.rows)
-    return _with_images_outermost(_problem(a, filters, views))
+def _implicit_problem(
+    planner: Planner, views: Sequence[Any], window: Window, expression: Expression | None
+) -> Problem:
+    images = _in_vectors(planner, _split(views[X], X, window.groups))
+    channels = images.view.shape[2]
+
+    def b_in(slot: int) -> Matrix:
+        weights = _in_vectors(planner, _split(views[slot], slot, 1), dense=True)
+        return _filters(weights, window.groups)
+
+    a = _patches(images, window, channels)._replace(columns=channels * window.taps)
+    return _with_images_outermost(_problem(a, b_in, views, expression))
 
 
-def _depthwise_problem(planner: Planner, views: Sequence[View | None], window: Window) -> Problem:
-    """The image is read where it lies. The weights are turned, to a row for each tap."""
-    x, w = views[X], views[W]
-    assert x and w
-    turned = w._replace(shape=(w.shape[0], *w.shape[2:]), strides=(w.strides[0], *w.strides[2:]))
-    b = _in_vectors(planner, _split(turned, W, 1), dense=True).pixels()
-    a = _patches(_split(x, X, 1), window, w.shape[0] // window.groups)
-    problem = _problem(a._replace(columns=window.taps), b._replace(columns=w.shape[0]), views)
-    return _with_images_outermost(problem)
+def _depthwise_problem(
+    planner: Planner, views: Sequence[Any], window: Window, expression: Expression | None
+) -> Problem:
+    """The image is read where it lies. The weights are transposed, to a row for each tap."""
+    outputs = views[W].shape[0]
+
+    def b_in(slot: int) -> Matrix:
+        w = views[slot]
+        image = w._replace(shape=(outputs, *w.shape[2:]), strides=(w.strides[0], *w.strides[2:]))
+        taps = _in_vectors(planner, _split(image, slot, 1), dense=True)
+        return taps.pixels()._replace(columns=outputs)
+
+    a = _patches(_split(views[X], X, 1), window, outputs // window.groups)
+    return _with_images_outermost(
+        _problem(a._replace(columns=window.taps), b_in, views, expression)
+    )
 
 
 def _patches(images: _Images, window: Window, channels: int) -> Matrix:
@@ -159,7 +185,7 @@ def _with_images_outermost(problem: Problem) -> Problem:
     """A batch of (images, groups), or of groups alone where the images' pixels follow evenly."""
     groups, images = problem.batch
     rows = problem.m * images
-    ends = [x for x in (problem.c, problem.d, *problem.extras) if x]
+    ends = problem.ends.values()
     stacks = rows <= MAX_EXTENT and (
         problem.m == 1 or all(x.batch_strides[1] == x.row_stride * x.rows for x in ends)
     )

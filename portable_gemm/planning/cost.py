@@ -64,9 +64,14 @@ class Model:
         schedule = fit(kernel, target)
         self.kernel, self.processors = kernel, target.processors
         self.tile = tile_m, tile_n, tile_k = schedule.tile
+        self.members = a_members, b_members = schedule.members
+        tile_m, tile_n = (
+            tile_m * a_members,
+            tile_n * b_members,
+        )  # As they are loaded and multiplied.
         self.cluster = cluster_m, cluster_n = kernel.cluster
         self.element, self.result = schedule.a.type.size, schedule.result.type.size
-        self.total, self.stage_bytes = schedule.total.size, schedule.stage_bytes
+        self.total, self.stage_bytes = schedule.total_bytes, schedule.stage_bytes
         self.least_slice = kernel.threadblock[2] * MIN_STEPS_IN_SLICE
         self.multiplying = tile_m * tile_n * tile_k * self.element / MULTIPLIED_BYTES
         self.own_rows = tile_m / cluster_n, tile_n / cluster_m  # Of A and B, that one block loads.
@@ -90,7 +95,8 @@ class Model:
 
     def _warp_cycles(self, size: Size, tiles: int, slices: int) -> float:
         """Its rates vary too much from card to card to say more than this."""
-        tile_m, tile_n, tile_k = self.tile
+        (tile_m, tile_n, tile_k), (a_members, b_members) = self.tile, self.members
+        tile_m, tile_n = tile_m * a_members, tile_n * b_members
         waves, steps = ceil_div(tiles * slices, self.processors), ceil_div(size.k, tile_k * slices)
         depth = steps * tile_k * self.element + 128 + 512 * (slices > 1)  # With the epilogue's.
         return waves * (tile_m * tile_n + 32 * (tile_m + tile_n)) * depth
@@ -98,12 +104,14 @@ class Model:
     def _specialised_cycles(self, size: Size, tiles: int, slices: int) -> float:
         (tile_m, tile_n, tile_k), processors = self.tile, self.processors
         m, n, k, batches, (a_straddles, b_straddles) = size
+        a_members, b_members = self.members
         waves, steps = -(-tiles * slices // processors), -(-k // (tile_k * slices))
         rows, columns = m if m < tile_m else tile_m, n if n < tile_n else tile_n
         step = max(
             self.multiplying,
             STRADDLING_ROW * (a_straddles * self.own_rows[0] + b_straddles * self.own_rows[1]),
-            LEAST_STEP + MISSING_ROW * (tile_m - rows + tile_n - columns),
+            LEAST_STEP
+            + MISSING_ROW * ((tile_m - rows) * a_members + (tile_n - columns) * b_members),
         )
         written = self.total if slices > 1 else self.result
         epilogue = rows * columns * written * self.byte_stored
@@ -115,7 +123,8 @@ class Model:
         # From here on, amounts are for each processor.
         all_steps, results = tiles * slices * steps / processors, batches * m * n / processors
         from_cache = all_steps * self.loaded_bytes / CACHE_BYTES
-        needed = batches * (m + n) * k * self.element / processors + results * self.result
+        read = batches * (m * a_members + n * b_members) * k * self.element / processors
+        needed = read + results * self.result
         limits = busy**OVERLAP + from_cache**OVERLAP + (needed / MEMORY_BYTES) ** OVERLAP
         total = math.pow(limits, 1 / OVERLAP)
         if slices > 1:

@@ -10,12 +10,14 @@ import numpy as np
 
 from portable_gemm.description import typing_rules
 from portable_gemm.description.elements import S64, U64, ElementType, parse_type
+from portable_gemm.description.epilogue import FACTOR, PER_COLUMN, input_names
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import (
     NUMBER,
     Kernel,
     changed,
     compute_type,
+    expression_of,
     operands,
     parse_precision,
 )
@@ -23,7 +25,7 @@ from portable_gemm.description.typing_rules import parse_activation
 from portable_gemm.description.values import parse_count
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.lowering.arguments import Scalar
-from portable_gemm.planning.problem import Problem
+from portable_gemm.planning.problem import Matrix, Problem
 
 
 class Keywords(NamedTuple):
@@ -82,13 +84,14 @@ def parse_options(
     own_precision = kernel.precision or ("ieee" if a.stored is a else a.name)
     for name, was_given, given, own in (
         ("activation", activation is not None, options.activation, kernel.activation),
-        ("epilogue", True, epilogue, kernel.epilogue),
+        ("epilogue", True, epilogue, expression_of(kernel) if kernel.pair else kernel.epilogue),
         ("out_dtype", out_dtype is not None, options.result, result),
         ("precision", precision is not None, options.precision, own_precision),
     ):
         if was_given and given != own:
             raise ArgumentError(f"{name}={given} contradicts the kernel, which has {own}")
     own_results = [parse_type("", name) for name in kernel.result_types or ()]
+    own_results += [result] * (kernel.pair and not kernel.epilogue and not own_results)
     further = [x or own for x, own in itertools.zip_longest(options.further_results, own_results)]
     return replace(
         options,
@@ -107,51 +110,38 @@ def result_type(options: Options, operand: ElementType, out: ElementType | None)
     return out or options.result or typing_rules.default_result(operand)
 
 
-def for_further_result(options: Options, index: int) -> Options:
-    return replace(options, result=options.further_results[index])
-
-
 def epilogue_type(
-    options: Options,
-    operand: ElementType,
-    out: ElementType | None,
-    planar: bool = False,
-    further_outs: Sequence[ElementType | None] = (),
+    options: Options, operand: ElementType, outs: Sequence[ElementType | None]
 ) -> ElementType:
-    result = result_type(options, operand, out)
-    if options.epilogue:
-        further = (
-            result_type(for_further_result(options, i), operand, x)
-            for i, x in enumerate(further_outs)
-        )
-        return typing_rules.expression_type(
-            typing_rules.default_accumulator(operand), [result, *further]
-        )
+    """The type of alpha and beta, before there is a kernel. `outs` are any given results'."""
+    result = result_type(options, operand, outs[0])
+    if options.epilogue and (not options.kernel or options.kernel.epilogue):
+        wanted = zip(outs[1:], options.further_results, strict=True)
+        further = (out or asked or typing_rules.default_result(operand) for out, asked in wanted)
+        sums = typing_rules.default_accumulator(operand)
+        return typing_rules.expression_type(sums, [result, *further])
     if options.kernel:
         return compute_type(options.kernel)
-    return typing_rules.compute_type(
-        typing_rules.default_accumulator(operand, result), result, planar
-    )
+    sums = typing_rules.default_accumulator(operand, result)
+    return typing_rules.compute_type(sums, result, options.kind == "planar")
 
 
 def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
     """Arrays must have a given kernel's types, and must not plainly have the other layout."""
-    if kernel.scaled and not (problem.bias and problem.bias.imaginary):
+    if kernel.scaled and FACTOR not in problem.ends:
         raise ArgumentError("a scaled kernel needs factors, which only the compile backend has")
     matrices = {"a": problem.a, "b": problem.b, "out": problem.d}
     for (name, matrix), wanted in zip(matrices.items(), operands(kernel), strict=True):
         if matrix.type is not wanted.type.stored:
             raise ArgumentTypeError(f"{name} is {matrix.type}, but the kernel is for {wanted}")
-        lying = matrix.lying(wanted.row_major)
+        rows = matrix.as_rows(wanted.row_major)
         found = matrix.operand(wanted.row_major)
-        is_turned = (
-            lying.rows > 1 and lying.transposed().has_dense_rows and not lying.has_dense_rows
-        )
-        if is_turned or (found[1:] != wanted[1:] and max(found.interleave, wanted.interleave) > 1):
+        is_other = rows.rows > 1 and rows.transposed().has_dense_rows and not rows.has_dense_rows
+        if is_other or (found[1:] != wanted[1:] and max(found.interleave, wanted.interleave) > 1):
             raise ArgumentError(f"{name} is {found}, but the kernel is for {wanted}")
     for name, added, own in (
         ("c", problem.c, kernel.addend_type),
-        ("bias", problem.bias, kernel.bias_type),
+        ("bias", _any_bias(problem), kernel.bias_type),
     ):
         if added and own and added.type.name != own:
             raise ArgumentTypeError(f"{name} is {added.type}, but the kernel's is {own}")
@@ -162,25 +152,31 @@ def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
             )
 
 
+def _any_bias(problem: Problem) -> Matrix | None:
+    biases = [matrix for name, matrix in problem.ends.items() if name in PER_COLUMN]
+    if biases and biases[0].type is not biases[-1].type:
+        raise ArgumentTypeError(
+            f"a pair's biases must have one type; got {biases[0].type} and {biases[-1].type}"
+        )
+    return next(iter(biases), None)
+
+
 def _extra_types(kernel: Kernel, problem: Problem) -> dict[str, tuple[str, ...]]:
-    if not problem.extras:
-        return {}
-    names, inputs = (
-        tuple(x.type.name if x else NUMBER for x in problem.extras),
-        kernel.epilogue.inputs,
-    )
-    return {"input_types": names[:inputs], "result_types": names[inputs:]}
+    ends, names = problem.ends, input_names(expression_of(kernel))
+    inputs = tuple(ends[name].type.name if name in ends else NUMBER for name in names)
+    results = tuple(matrix.type.name for _, matrix in problem.results)
+    return {"input_types": inputs, "result_types": results} if inputs or results else {}
 
 
 def with_epilogue_types(kernel: Kernel, problem: Problem) -> Kernel:
     """The kernel, told of any factors, and of the types of the epilogue's arrays where need be."""
     types: dict[str, Any] = {
         field: matrix.type.name
-        for field, matrix in (("addend_type", problem.c), ("bias_type", problem.bias))
+        for field, matrix in (("addend_type", problem.c), ("bias_type", _any_bias(problem)))
         if matrix and (matrix.type is not problem.d.type or matrix.type in (S64, U64))
     }
     types |= _extra_types(kernel, problem)
-    scaled = bool(problem.bias and problem.bias.imaginary) and kernel.kind != "planar"
+    scaled = FACTOR in problem.ends
     return changed(kernel, scaled=scaled, **types) if types or scaled != kernel.scaled else kernel
 
 

@@ -15,6 +15,7 @@ from portable_gemm.description.elements import (
     ElementType,
     Operand,
 )
+from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import VECTOR_BYTES, fit
 from portable_gemm.description.target import Target
@@ -27,6 +28,8 @@ from portable_gemm.planning.candidates import (
     warp_kernels,
 )
 from portable_gemm.planning.options import Options
+
+_SWIGLU = Expression(("x", "y"), (("z", "silu", "x"), ("h", "multiply", "z", "y")), ("h",), 2)
 
 
 def base_kernels(
@@ -65,7 +68,7 @@ def tuned_warp_kernels(target: Target) -> Iterator[Kernel]:
 def pickable_kernels(target: Target) -> Iterator[Kernel]:
     """Every tile, operand type, operand layout and access width, with the default epilogue.
 
-    Convolutions are here too, in the types that models use.
+    Convolutions and pairs are here too, in the types that models use.
     """
     yield from pickable_specialised_kernels(target)
     for base in base_kernels(F32, precision="tf32x3"):
@@ -74,6 +77,10 @@ def pickable_kernels(target: Target) -> Iterator[Kernel]:
         base = next(base_kernels(element, "convolution"))
         for result in (base.c, f"{element}:column"):
             yield from warp_kernels(replace(base, c=result, bias_type="f32", scaled=True), target)
+    for base in (*base_kernels(F16), *base_kernels(F32), next(base_kernels(F16, "convolution"))):
+        pair = replace(base, pair=True, epilogue=_SWIGLU)
+        yield from specialised_kernels(pair, target) if base.a == "f16:row" else ()
+        yield from warp_kernels(pair, target)
     for element in OPERAND_TYPES:
         widths = {max(1, NARROW_BYTES // element.size), 1} - {VECTOR_BYTES // element.size}
         for base in base_kernels(element):

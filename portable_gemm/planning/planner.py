@@ -1,23 +1,16 @@
-"""Turns a problem and a kernel into launches: repacking, the product, and split-K's reduction."""
+"""Makes launches of a problem and a kernel: repacking, the product, and split-K's reduction."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 from portable_gemm.description.elements import F32, ElementType, Operand
-from portable_gemm.description.kernel import Kernel, changed, operands, transposed
-from portable_gemm.description.schedule import (
-    LINE_BYTES,
-    STORE_ROWS,
-    VECTOR_BYTES,
-    Schedule,
-    deepest,
-    fit,
-)
+from portable_gemm.description.epilogue import result_names
+from portable_gemm.description.kernel import Kernel, changed, expression_of
+from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule, deepest, fit
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.arguments import PRODUCT, Extents, Scalar
+from portable_gemm.lowering.epilogue import Accesses
 from portable_gemm.lowering.source import (
     HELPER_THREADS,
     lower_depthwise,
@@ -26,56 +19,22 @@ from portable_gemm.lowering.source import (
     lower_repack,
     repack_tile,
 )
-from portable_gemm.planning.alignment import with_alignment
+from portable_gemm.planning.alignment import epilogue_accesses, with_alignment
 from portable_gemm.planning.cost import filling_slices
-from portable_gemm.planning.launch import Area, ArrayLaunch, Clear, Launch, Step
-from portable_gemm.planning.problem import (
-    MAX_MAPPED_EXTENT,
-    SCRATCH,
-    SECTOR_BYTES,
-    Matrix,
-    Plane,
-    Problem,
-)
+from portable_gemm.planning.launch import Area, ArrayLaunch, Clear, Launch, Step, Steps
+from portable_gemm.planning.problem import MAX_MAPPED_EXTENT, SCRATCH, SECTOR_BYTES, Matrix, Problem
 from portable_gemm.runtime.selection import Location
 
 COUNTER_BYTES = 4
 
 
-class Steps(NamedTuple):
-    steps: list[Step]  # In stream order.
-    scratch_bytes: int
-
-
-def plan_product(problem: Problem, kernel: Kernel, slices: int | None, location: Location) -> Steps:
-    planner = Planner(location)
-    planner.add_product(problem, kernel, slices)
-    return planner.finished()
-
-
-def plan_array(
-    problems: Sequence[Problem],
-    kernel: Kernel,
-    slices: int | None,
-    location: Location,
-    listed: tuple[int | None, ...] = (),
-) -> Steps:
-    """`listed` is as for ArrayLaunch."""
-    fit(kernel, location.target)
-    if kernel.swap_operands:
-        problems, kernel = [problem.transposed() for problem in problems], transposed(kernel)
-        listed = listed and (listed[1], listed[0], *listed[2:])
-    pieces = [piece for problem in problems for piece in problem.simplified().pieces()]
-    planner = Planner(location)
-    if not all(piece.is_empty for piece in pieces):
-        planner.add_array(pieces, kernel, slices or 1, listed)
-    return planner.finished()
-
-
 class Planner:
-    def __init__(self, location: Location) -> None:
+    """Collects a call's steps. If it `is_general`, its kernels serve calls with other inputs."""
+
+    def __init__(self, location: Location, is_general: bool = False) -> None:
         self.target = location.target
         self.device = location.runtime.device
+        self.is_general = is_general
         self.steps: list[Step] = []
         self.scratch_used = 0
         self.scratch_bytes = 0
@@ -83,23 +42,39 @@ class Planner:
     def finished(self) -> Steps:
         return Steps(self.steps, self.scratch_bytes)
 
-    def add_product(self, problem: Problem, kernel: Kernel, slices: int | None) -> None:
+    def add_product(self, problem: Problem, kernel: Kernel, slices: int | None) -> "Planner":
         fit(kernel, self.target)  # A kernel that cannot run is refused even with nothing to do.
         problem = problem.simplified()
-        if kernel.swap_operands:
-            problem, kernel = problem.transposed(), transposed(kernel)
         if slices is None and kernel.split_k_mode == "parallel" and not problem.is_empty:
-            slices = filling_slices(problem.size, kernel, self.target)
+            slices = filling_slices(problem.size.seen_by(kernel), kernel, self.target)
         in_use = self.scratch_used
         for piece in [] if problem.is_empty else problem.pieces():
             self.scratch_used = in_use  # The pieces run one after the other.
             self._add_piece(piece, kernel, slices or 1)
+        return self
+
+    def add_array(
+        self, problems: Sequence[Problem], kernel: Kernel, slices: int, listed: Sequence[int | None]
+    ) -> "Planner":
+        """`listed` is as for ArrayLaunch."""
+        kernel = changed(kernel, split_k_mode="parallel_serial") if slices > 1 else kernel
+        pieces = [piece for problem in problems for piece in problem.simplified().pieces()]
+        schedule = fit(with_alignment(kernel, pieces), self.target)
+        entries, work = [], 0
+        for entry in self._with_counters(self._products(pieces, schedule, slices), schedule):
+            entries.append(entry._replace(extents=entry.extents._replace(first_work=work)))
+            work += entry.extents.end_work
+        table = self.area(len(entries) * PRODUCT.size * (work > 0))
+        listed = (*listed[1::-1], *listed[2:]) if schedule.swapped else tuple(listed)
+        whole = Extents(outer_batches=len(entries))
+        self._add_in_grids(ArrayLaunch(tuple(entries), table, whole, listed), 0, work)
+        return self
 
     def add_copy(
         self, source: Matrix, copy: Matrix, batch: tuple[int, ...], splits: bool = False
     ) -> None:
         """The copy's rows must be whole, aligned vectors. What the source lacks becomes zero."""
-        way = "straight" if source.operand(row_major_if_either=True).row_major else "turned"
+        way = "straight" if source.operand(row_major_if_either=True).row_major else "transposed"
         way = "narrow" if copy.columns * copy.type.size == VECTOR_BYTES else way
         program = lower_repack(self.target, source.type, way, splits)
         unused = source._replace(batch_strides=(0,) * len(batch))
@@ -118,57 +93,47 @@ class Planner:
         if not (is_whole and patches.channels == 1 and d.run_length == run):
             run = 1
         schedule = fit(changed(kernel, threadblock=(32, 32, 32), warp=(32, 32, 32)), self.target)
-        launch = Launch(
-            lower_depthwise(schedule, run), problem, _extents(problem, (1, 1)), schedule.compute
-        )
+        program = lower_depthwise(schedule, run, self._accesses(schedule, [problem], run))
+        launch = Launch(program, problem, _extents(problem, (1, 1)), schedule.compute)
         threads = problem.batches * problem.m * problem.n // run
         self._add_in_grids(launch, 0, ceil_div(threads, HELPER_THREADS))
 
     def _add_piece(self, problem: Problem, kernel: Kernel, slices: int) -> None:
+        schedule = fit(kernel, self.target)
         if problem.k == 0:
-            self._add_reduction(problem, kernel, slices=0)
+            self._add_reduction(_as_seen(problem, schedule), kernel, slices=0)
             return
-        if kernel.pipeline == "specialised":
-            problem = self._with_mappable_operands(problem, kernel)
+        if schedule.specialised:
+            problem = self._with_mappable_operands(problem, schedule)
         schedule = fit(with_alignment(kernel, [problem]), self.target)
-        launch = self._product(problem, schedule, slices)
+        (launch,) = self._products([problem], schedule, slices)
         slices, work = launch.extents.slices, launch.extents.end_work
         if slices == 1:
-            self._add_tiles(launch, schedule, 0, work)
+            self._add_tiles(launch, 0, work)
         elif kernel.split_k_mode == "serial":
             launch = launch._replace(partials=self._partials(launch, schedule, copies=1))
             for first in range(0, work, work // slices):
-                self._add_tiles(launch, schedule, first, first + work // slices)
+                self._add_tiles(launch, first, first + work // slices)
         elif kernel.split_k_mode == "parallel_serial":
             (launch,) = self._with_counters([launch], schedule)
-            self._add_tiles(launch, schedule, 0, work)
+            self._add_tiles(launch, 0, work)
         else:
             self._add_in_two_halves(problem, kernel, slices)
 
-    def add_array(
-        self, problems: list[Problem], kernel: Kernel, slices: int, listed: tuple[int | None, ...]
-    ) -> None:
-        kernel = changed(kernel, split_k_mode="parallel_serial") if slices > 1 else kernel
-        schedule = fit(with_alignment(kernel, problems), self.target)
-        entries, work = [], 0
-        for entry in self._with_counters(
-            [self._product(p, schedule, slices) for p in problems], schedule
-        ):
-            entries.append(entry._replace(extents=entry.extents._replace(first_work=work)))
-            work += entry.extents.end_work
-        table = self.area(len(entries) * PRODUCT.size)
-        whole = Extents(outer_batches=len(entries))
-        self._add_in_grids(ArrayLaunch(tuple(entries), table, whole, listed), 0, work)
-
-    def _product(self, problem: Problem, schedule: Schedule, slices: int) -> Launch:
+    def _products(self, problems: list[Problem], schedule: Schedule, slices: int) -> list[Launch]:
         """Slices are whole tiles of k, so there may be fewer than were asked for."""
+        problems = [_as_seen(problem, schedule) for problem in problems]
+        program = lower_gemm(schedule, self._accesses(schedule, problems, schedule.run[0]))
         (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = schedule.tile, schedule.kernel.cluster
-        slice_k = max(1, ceil_div(ceil_div(problem.k, tile_k), slices)) * tile_k
-        tile = tile_m * cluster_m, tile_n * cluster_n
-        extents = _extents(problem, tile, max(1, ceil_div(problem.k, slice_k)), slice_k)
-        return Launch(
-            lower_gemm(schedule), problem, extents, schedule.compute, None, schedule.instruction
-        )
+        tile, launches = (tile_m * cluster_m, tile_n * cluster_n), []
+        for problem in problems:
+            slice_k = max(1, ceil_div(ceil_div(problem.k, tile_k), slices)) * tile_k
+            extents = _extents(problem, tile, max(1, ceil_div(problem.k, slice_k)), slice_k)
+            launches.append(Launch(program, problem, extents, schedule.compute, None, schedule))
+        return launches
+
+    def _accesses(self, schedule: Schedule, problems: list[Problem], run: int) -> Accesses:
+        return () if self.is_general else epilogue_accesses(schedule, problems, run)
 
     def _partials(self, launch: Launch, schedule: Schedule, copies: int) -> Area:
         return self.area(copies * _tiles(launch, schedule) * schedule.partial_bytes)
@@ -188,77 +153,52 @@ class Planner:
 
     def _add_in_two_halves(self, problem: Problem, kernel: Kernel, slices: int) -> None:
         """Parallel split-K: each slice's bare sums go to scratch, and a second kernel adds them."""
-        sums = fit(kernel, self.target).instruction.accumulator
-        outer, inner = problem.batch
-        shape = problem.m, problem.n, (slices * outer, inner)
-        partial = self._scratch(sums, *shape)
-        if kernel.kind == "planar":
-            partial = partial._replace(
-                imaginary=Plane(SCRATCH, self._scratch(sums, *shape).offset - partial.offset)
-            )
-        a, b, _ = kernel.alignment or (VECTOR_BYTES,) * 3
-        bare = changed(
-            kernel,
-            c=str(Operand(sums, row_major=True)),
-            accumulator=sums.name,
-            activation=None,
-            addend_type=None,
-            bias_type=None,
-            scaled=False,
-            epilogue=None,
-            input_types=None,
-            result_types=None,
-            alignment=(a, b, VECTOR_BYTES),
-        )
-        first_half = replace(problem, c=None, bias=None, d=partial, extras=())
-        # Wider results can need more shared memory on their way out.
-        (bare,) = deepest(bare, bare.stages, self.target) or [bare]
+        schedule = fit(kernel, self.target)
+        seen, (outer, inner) = _as_seen(problem, schedule), problem.batch
+        shape = schedule.instruction.accumulator, seen.m, seen.n, (slices * outer, inner)
+        planes = [self._scratch(*shape) for _ in range(schedule.planes)]
+        partial = planes[0].joined(planes[1]) if planes[1:] else planes[0]
+        # A pair's sums leave as two results.
+        bare = _bare(kernel, schedule)
+        d, *others = (x.as_rows(not schedule.swapped) for x in (planes if bare.pair else [partial]))
+        results = tuple(zip(result_names(expression_of(bare)), others, strict=True))
+        first_half = Problem(problem.batch, problem.a, problem.b, None, None, d, (), results)
         schedule = fit(with_alignment(bare, [first_half]), self.target)
-        launch = self._product(first_half, schedule, slices)._replace(alpha=Scalar(value=1))
-        self._add_tiles(launch, schedule, 0, launch.extents.end_work)
-        self._add_reduction(replace(problem, a=partial), kernel, slices)
+        (launch,) = self._products([first_half], schedule, slices)
+        self._add_tiles(launch._replace(alpha=Scalar(value=1)), 0, launch.extents.end_work)
+        self._add_reduction(seen._replace(a=partial), kernel, slices)
 
-    def _add_tiles(self, launch: Launch, schedule: Schedule, first: int, end: int) -> None:
-        if not schedule.specialised:
+    def _add_tiles(self, launch: Launch, first: int, end: int) -> None:
+        if not (launch.schedule and launch.schedule.specialised):
             self._add_in_grids(launch, first, end)
             return
-        cluster = math.prod(schedule.kernel.cluster)
+        cluster = launch.program.cluster_blocks
         blocks = min(end - first, max(1, self.device.processors // cluster)) * cluster
-        self.steps.append(
-            launch._replace(
-                extents=launch.extents._replace(first_work=first, end_work=end, blocks=blocks),
-                box_rows=_box_rows(schedule),
-                row_major=tuple(operand.row_major for operand in operands(schedule.kernel)),
-            )
-        )
+        share = launch.extents._replace(first_work=first, end_work=end, blocks=blocks)
+        self.steps.append(launch._replace(extents=share))
 
-    def _add_reduction(self, problem: Problem, kernel: Kernel, slices: int) -> None:
+    def _add_reduction(self, seen: Problem, kernel: Kernel, slices: int) -> None:
         schedule = fit(kernel, self.target)
-        extents = _extents(problem, (1, 1))._replace(slices=slices)
-        launch = Launch(lower_reduction(schedule), problem, extents, schedule.compute)
-        self._add_in_grids(
-            launch, 0, ceil_div(problem.batches * problem.m * problem.n, HELPER_THREADS)
-        )
+        program = lower_reduction(schedule, self._accesses(schedule, [seen], 1))
+        extents = _extents(seen, (1, 1))._replace(slices=slices)
+        alpha = None if slices else Scalar(value=0)  # With no k there is no product to scale.
+        launch = Launch(program, seen, extents, schedule.compute, alpha)
+        self._add_in_grids(launch, 0, ceil_div(seen.batches * seen.m * seen.n, HELPER_THREADS))
 
-    def _with_mappable_operands(self, problem: Problem, kernel: Kernel) -> Problem:
+    def _with_mappable_operands(self, problem: Problem, schedule: Schedule) -> Problem:
         if not problem.fits_tensor_maps:
             raise UnsupportedError(
                 f"the specialised pipeline takes sizes up to {MAX_MAPPED_EXTENT:,}; "
                 f"got {problem.m}x{problem.n}x{problem.k}"
             )
-        schedule = fit(kernel, self.target)
+        seen, splits = _as_seen(problem, schedule), schedule.three_passes
         a, b = (
-            self._repacked(matrix.lying(by_rows), problem.batch, schedule.three_passes).lying(
-                by_rows
-            )
-            for matrix, by_rows in (
-                (problem.a, schedule.a.row_major),
-                (problem.b, schedule.b.row_major),
-            )
+            self._mappable(matrix.as_rows(by_rows), problem.batch, splits).as_rows(by_rows)
+            for matrix, by_rows in ((seen.a, schedule.a.row_major), (seen.b, schedule.b.row_major))
         )
-        return replace(problem, a=a, b=b)
+        return _as_seen(seen._replace(a=a, b=b), schedule)
 
-    def _repacked(self, source: Matrix, batch: tuple[int, ...], splits: bool) -> Matrix:
+    def _mappable(self, source: Matrix, batch: tuple[int, ...], splits: bool) -> Matrix:
         """`source` if a tensor map can describe it, and else a row-major copy in scratch memory.
 
         A copy that `splits` has a high and a low part for each value.
@@ -270,11 +210,13 @@ class Planner:
         columns = (
             _round_up(2 * source.columns, LINE_BYTES // F32.size) if splits else source.columns
         )
-        copy = self._scratch(source.type, source.rows, columns, stored)
-        # Whole vectors are written, and the rows' padding has room for the last one.
-        padded = copy._replace(columns=_round_up(columns, VECTOR_BYTES // source.type.size))
-        self.add_copy(source, padded, stored, splits)
-        return copy
+        copies = []
+        for plane in source.planes():
+            copies.append(copy := self._scratch(source.type, source.rows, columns, stored))
+            # Whole vectors are written, and the rows' padding has room for the last one.
+            padded = copy._replace(columns=_round_up(columns, VECTOR_BYTES // source.type.size))
+            self.add_copy(plane, padded, stored, splits)
+        return copies[0].joined(copies[1]) if source.second else copies[0]
 
     def _scratch(
         self, element: ElementType, rows: int, columns: int, batch: tuple[int, ...]
@@ -314,14 +256,24 @@ def _extents(problem: Problem, tile: tuple[int, int], slices: int = 1, slice_k: 
     return Extents(*sizes, slices, slice_k, tiles_m, tiles_n, 0, work, work)
 
 
-def _box_rows(schedule: Schedule) -> tuple[int, int, int]:
-    """Blocks of a cluster that share an operand's tile each load a part of its rows."""
-    (m, n, k), (cluster_m, cluster_n) = schedule.kernel.threadblock, schedule.kernel.cluster
-    return (
-        (m if schedule.a.row_major else k) // cluster_n,
-        (k if schedule.b.row_major else n) // cluster_m,
-        STORE_ROWS if schedule.stores_by_tensor_map else 0,
+def _as_seen(problem: Problem, schedule: Schedule) -> Problem:
+    return problem.transposed() if schedule.swapped else problem
+
+
+def _bare(kernel: Kernel, schedule: Schedule) -> Kernel:
+    """The kernel that writes its sums as they are, in rows as the device sees them."""
+    sums, (a, b, _) = schedule.instruction.accumulator, kernel.alignment or (VECTOR_BYTES,) * 3
+    unset = "activation", "addend_type", "bias_type", "epilogue", "input_types", "result_types"
+    bare = changed(
+        kernel,
+        c=str(Operand(sums, row_major=not schedule.swapped)),
+        accumulator=sums.name,
+        scaled=False,
+        alignment=(a, b, VECTOR_BYTES),
+        **dict.fromkeys(unset),
     )
+    # Wider results can need more shared memory on their way out.
+    return next(iter(deepest(bare, bare.stages, schedule.target)), bare)
 
 
 def _round_up(value: int, multiple: int) -> int:

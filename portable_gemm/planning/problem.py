@@ -3,24 +3,38 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.schedule import VECTOR_BYTES
+from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.arguments import Patches
 from portable_gemm.planning.cost import Size
 
 MAX_MAPPED_EXTENT = 2**31 - 1024  # A tile's coordinates, past the edge too, must fit in an s32.
 MAX_MAPPED_STRIDE = 2**40 - 1
 SECTOR_BYTES = 32
-FIRST_EXTRA = 5  # The slot of the first of a Problem's extras. One that is None holds a number.
+A, B, C, BIAS, OUT, FIRST_EXTRA = range(6)  # A call's first slots.
 ALPHA, BETA, SCRATCH = -3, -2, -1  # A binding's last slots. The others are a call's arrays.
 
 
+class AtMost(int):
+    """A number of rows that a plan is made for. Each use of the plan says how many there are.
+
+    What is computed from it is a plain number, which holds for them all.
+    """
+
+
+def planned_alike(rows: int) -> range:
+    """The numbers of rows that share a plan with this one."""
+    step = 16 if rows <= 512 else 64
+    most = ceil_div(rows, step) * step
+    return range(max(2, most - step + 1), most + 1) if rows > 1 else range(rows, rows + 1)
+
+
 class Plane(NamedTuple):
-    """Where a planar matrix's imaginary plane is, or a bias's factors, with the same strides."""
+    """Where a matrix's imaginary plane is, or the second of a pair. It has the same strides."""
 
     slot: int
     offset: int = 0  # Beyond the matrix's own.
@@ -43,7 +57,7 @@ class Matrix(NamedTuple):
     offset: int = 0
     misalignment: int = 0  # The slot's address modulo 16.
     groups: tuple[int, int] = (1, 1)  # As for a View.
-    imaginary: "Plane | None" = None
+    second: Plane | None = None
     patches: Patches | None = None  # If its rows are patches of images; then row_stride is unused.
 
     def transposed(self) -> "Matrix":
@@ -51,9 +65,19 @@ class Matrix(NamedTuple):
         shape = columns, rows, along, down
         return Matrix(element, slot, *shape, batch, offset, low, groups[::-1], plane, patches)
 
-    def lying(self, row_major: bool) -> "Matrix":
-        """Turned so that what this layout holds contiguously is a row."""
+    def as_rows(self, row_major: bool) -> "Matrix":
+        """Transposed if need be, so that what this layout holds contiguously is a row."""
         return self if row_major else self.transposed()
+
+    def joined(self, second: "Matrix") -> "Matrix":
+        plane = Plane(second.slot, second.offset - self.offset, second.misalignment)
+        return self._replace(second=plane)
+
+    def planes(self) -> list["Matrix"]:
+        if not self.second:
+            return [self]
+        (slot, distance, low), first = self.second, self._replace(second=None)
+        return [first, first._replace(slot=slot, offset=self.offset + distance, misalignment=low)]
 
     @property
     def has_dense_rows(self) -> bool:
@@ -75,8 +99,8 @@ class Matrix(NamedTuple):
     def row_start_alignment(self) -> int:
         """The power of two, up to 16, that divides the address of every row."""
         starts = [self.misalignment + self.offset, self.row_stride, *self.batch_strides]
-        if self.imaginary:
-            starts.append(self.imaginary.misalignment + self.imaginary.offset + self.offset)
+        if self.second:
+            starts.append(self.second.misalignment + self.second.offset + self.offset)
         if (group := self.groups[1]) > 1:
             starts += [group * self.type.size, group * self.column_stride]
         return math.gcd(VECTOR_BYTES, *starts)
@@ -111,8 +135,7 @@ class Matrix(NamedTuple):
         return self.offset + low, self.offset + high
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """d = epilogue(alpha * a @ b + beta * c + bias). All but a and b have d's rows and columns."""
 
     batch: tuple[int, ...]
@@ -121,7 +144,9 @@ class Problem:
     c: Matrix | None
     bias: Matrix | None
     d: Matrix
-    extras: tuple[Matrix | None, ...] = ()  # The epilogue's inputs, then its further results.
+    # The epilogue's others, by name. For a number there is its slot.
+    inputs: tuple[tuple[str, Matrix | int], ...] = ()
+    results: tuple[tuple[str, Matrix], ...] = ()
 
     @property
     def m(self) -> int:
@@ -141,15 +166,17 @@ class Problem:
 
     @property
     def size(self) -> Size:
-        a, b = (x.lying(x.operand(True).row_major) for x in (self.a, self.b))
+        a, b = (x.as_rows(x.operand(True).row_major) for x in (self.a, self.b))
         a_straddles, b_straddles = (
             x.suits_tensor_map and x.row_stride % SECTOR_BYTES > 0 for x in (a, b)
         )
-        return Size(self.m, self.n, self.k, self.batches, (a_straddles, b_straddles))
+        return Size(int(self.m), self.n, self.k, self.batches, (a_straddles, b_straddles))
 
     @property
-    def matrices(self) -> tuple[Matrix | None, ...]:
-        return self.a, self.b, self.c, self.bias, self.d
+    def ends(self) -> dict[str, Matrix]:
+        """The matrices that the epilogue reads and writes."""
+        named = ("c", self.c), ("bias", self.bias), *self.inputs, ("d", self.d), *self.results
+        return {name: x for name, x in named if isinstance(x, Matrix)}
 
     @property
     def is_empty(self) -> bool:
@@ -161,12 +188,25 @@ class Problem:
 
     def changed(self, batch: tuple[int, ...], change: Callable[[Matrix], Matrix]) -> "Problem":
         c, bias = self.c and change(self.c), self.bias and change(self.bias)
-        extras = self.extras and tuple(matrix and change(matrix) for matrix in self.extras)
-        return Problem(batch, change(self.a), change(self.b), c, bias, change(self.d), extras)
+        further: list[Any] = [
+            named and tuple((name, change(x) if type(x) is Matrix else x) for name, x in named)
+            for named in (self.inputs, self.results)
+        ]
+        return Problem(batch, change(self.a), change(self.b), c, bias, change(self.d), *further)
 
     def transposed(self) -> "Problem":
-        turned = self.changed(self.batch, Matrix.transposed)
-        return replace(turned, a=turned.b, b=turned.a)
+        each = self.changed(self.batch, Matrix.transposed)
+        return each._replace(a=each.b, b=each.a)
+
+    @property
+    def may_round_rows(self) -> bool:
+        """A batch's strides follow its rows, and so does the alignment of a column-major matrix."""
+        a, d = self.a, self.d
+        by_columns = a.row_stride == a.type.size or d.row_stride == d.type.size
+        return self.m > 1 and not (self.batch or by_columns or max(a.groups + d.groups) > 1)
+
+    def with_rows(self, rows: int) -> "Problem":
+        return self.changed(self.batch, lambda x: x if x is self.b else x._replace(rows=rows))
 
     def simplified(self) -> "Problem":
         """The same work with as few batch axes as the strides allow."""
@@ -182,7 +222,7 @@ class Problem:
         batch = list(self.batch)
         extent = batch.pop(axis)
         if extent != 1:
-            strides = [matrix.batch_strides for matrix in (*self.matrices, *self.extras) if matrix]
+            strides = [matrix.batch_strides for matrix in (self.a, self.b, *self.ends.values())]
             if axis == len(batch) or any(s[axis] != s[axis + 1] * batch[axis] for s in strides):
                 return None
             batch[axis] *= extent
@@ -192,7 +232,7 @@ class Problem:
         """Products that share B are one taller product, which fills its tiles better."""
         if not self.batch or self.b.batch_strides[-1]:
             return None
-        stacked = [matrix for matrix in (self.a, self.c, self.bias, self.d, *self.extras) if matrix]
+        stacked = [self.a, *self.ends.values()]
         if any(matrix.groups != (1, 1) for matrix in stacked):
             return None
         if self.m != 1 and any(x.batch_strides[-1] != x.row_stride * self.m for x in stacked):
@@ -202,7 +242,7 @@ class Problem:
             step = matrix.batch_strides[-1] if self.m == 1 else matrix.row_stride
             return _drop_axis(matrix, -1)._replace(rows=self.m * self.batch[-1], row_stride=step)
 
-        return replace(self.changed(self.batch[:-1], stack), b=_drop_axis(self.b, -1))
+        return self.changed(self.batch[:-1], stack)._replace(b=_drop_axis(self.b, -1))
 
     def pieces(self) -> Iterator["Problem"]:
         """Problems with exactly two batch axes, as a kernel has, that together make up this one."""

@@ -2,16 +2,16 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from portable_gemm.description.elements import Operand
 from portable_gemm.description.kernel import Kernel, changed, operands
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
-from portable_gemm.planning.alignment import Accesses, accesses, narrowed
+from portable_gemm.planning.alignment import Allowances, allowances, narrowed
 from portable_gemm.planning.candidates import (
     THIN_WIDTHS,
     base_kernel,
@@ -22,20 +22,18 @@ from portable_gemm.planning.candidates import (
 from portable_gemm.planning.cost import Model, Size, model_of
 from portable_gemm.planning.options import Options, refuse_contradictions, with_epilogue_types
 from portable_gemm.planning.problem import Problem
-from portable_gemm.planning.tuning import tuned_kernel
+from portable_gemm.planning.tuning import load_tuning, tuned_kernel
+from portable_gemm.runtime.selection import Location
 
 # Below this many multiply-adds, the launches that repack the operands cost more than they gain.
 LEAST_WORTH_REPACKING = 1 << 23
 THIN_K = 32
-MOST_TURNED_LINES = 256  # A turned tile stores element by element, so it is for short results.
+MOST_TRANSPOSED_LINES = (
+    256  # A transposed tile stores element by element, so it is for short results.
+)
 
 
-def kernel_for(
-    problems: Sequence[Problem],
-    options: Options,
-    target: Target,
-    tuned: Mapping[str, Any] | None = None,
-) -> Kernel:
+def kernel_for(problems: Sequence[Problem], options: Options, target: Target) -> Kernel:
     """The caller's kernel, if the problems agree with it, or else the best for the largest."""
     if options.kernel:
         for problem in problems:
@@ -43,14 +41,27 @@ def kernel_for(
         return options.kernel
     problems = [problem.simplified() for problem in problems]
     lead = max(problems, key=lambda problem: problem.m * problem.n * problem.k * problem.batches)
-    matrices = [lead.a.operand(True), lead.b.operand(False), lead.d.operand(True)]
-    base = with_epilogue_types(base_kernel(matrices, options), lead)
-    size, allowed = lead.size, accesses(base, problems)
-    if tuned and (best := tuned_kernel(tuned, base, size, target)):
-        return narrowed(best, allowed)
-    models = _models(base, allowed, _traits(lead, size, matrices, target), target)
-    size = size._replace(batches=size.batches * len(problems)) if len(problems) > 1 else size
-    return _fastest(models, size, options.split_k)
+    base, size = _base_for(lead, options), lead.size
+    traits = _traits(lead, size, operands(base), target)
+    models = _models(base, allowances(base, problems), traits, target)
+    return _fastest(models, size._replace(batches=size.batches * len(problems)), options.split_k)
+
+
+def tuned_choice(
+    problem: Problem, options: Options, location: Location, rows: Iterable[int]
+) -> Kernel | None:
+    """What `tune` found best for the simplified problem, with any of these numbers of rows."""
+    if options.kernel or not (tuned := load_tuning(location.runtime.device)):
+        return None
+    base, size = _base_for(problem, options), problem.size
+    found = (tuned_kernel(tuned, base, size._replace(m=m), location.target) for m in rows)
+    best = next(filter(None, found), None)
+    return best and narrowed(best, allowances(base, [problem]))
+
+
+def _base_for(problem: Problem, options: Options) -> Kernel:
+    matrices = [problem.a.operand(True), problem.b.operand(False), problem.d.operand(True)]
+    return with_epilogue_types(base_kernel(matrices, options), problem)
 
 
 def general_kernel(problem: Problem, options: Options, target: Target) -> Kernel:
@@ -65,7 +76,7 @@ class _Traits(NamedTuple):
 
     thin_width: int  # Its n in whole tiles, if it may suit a thin kernel, and else 0.
     may_use_tma: bool
-    may_turn: bool
+    may_transpose: bool
 
 
 def _traits(lead: Problem, size: Size, matrices: Sequence[Operand], target: Target) -> _Traits:
@@ -73,14 +84,14 @@ def _traits(lead: Problem, size: Size, matrices: Sequence[Operand], target: Targ
     is_thin = k <= THIN_K and m >= 64 * target.processors and n <= THIN_WIDTHS[-1]
     may_use_tma = lead.fits_tensor_maps and (
         m * n * k * batches >= LEAST_WORTH_REPACKING
-        or all(x.lying(x.operand(True).row_major).suits_tensor_map for x in (lead.a, lead.b))
+        or all(x.as_rows(x.operand(True).row_major).suits_tensor_map for x in (lead.a, lead.b))
     )
-    may_turn = (m if matrices[2].row_major else n) <= MOST_TURNED_LINES
-    return _Traits(ceil_div(n, 32) * 32 * is_thin, may_use_tma, may_turn)
+    may_transpose = (m if matrices[2].row_major else n) <= MOST_TRANSPOSED_LINES
+    return _Traits(ceil_div(n, 32) * 32 * is_thin, may_use_tma, may_transpose)
 
 
 @functools.lru_cache(maxsize=512)
-def _models(base: Kernel, allowed: Accesses, traits: _Traits, target: Target) -> list[Model]:
+def _models(base: Kernel, allowed: Allowances, traits: _Traits, target: Target) -> list[Model]:
     kernels = _candidates(base, narrowed(base, allowed), traits, target)
     return [model_of(narrowed(kernel, allowed), target) for kernel in kernels]
 
@@ -89,7 +100,7 @@ def _candidates(base: Kernel, aligned: Kernel, traits: _Traits, target: Target) 
     if traits.thin_width and (thin := thin_kernels(aligned, target, traits.thin_width)):
         return thin
     kernels = _specialised(base, target) if traits.may_use_tma else ()
-    if not traits.may_turn:
+    if not traits.may_transpose:
         by_rows = operands(base)[2].row_major
         kernels = tuple(each for each in kernels if each.swap_operands != by_rows)
     kernels = kernels or _warp(aligned, target)

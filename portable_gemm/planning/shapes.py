@@ -1,38 +1,33 @@
 """Applies numpy.matmul's rules of shape and broadcasting, and makes a Problem of the arrays."""
 
 import itertools
-from collections.abc import Sequence
 
 from portable_gemm.arrays.views import View
 from portable_gemm.errors import ArgumentError
-from portable_gemm.planning.problem import FIRST_EXTRA, Matrix, Problem
+from portable_gemm.planning.problem import Matrix, Problem
 
 
 def result_shape(a: View, b: View) -> tuple[int, ...]:
-    for name, view in (("a", a), ("b", b)):
-        if not view.shape:
-            raise ArgumentError(f"{name} has no axes; an operand needs at least one")
-    shapes = f"a has shape {a.shape} and b has shape {b.shape}"
-    a_k, b_k = a.shape[-1], b.shape[-2:][0]
-    if a_k != b_k:
-        raise ArgumentError(f"{shapes}: a's {a_k} columns must equal b's {b_k} rows")
-    pairs = list(itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1))
-    if any(x != y and 1 not in (x, y) for x, y in pairs):
-        raise ArgumentError(f"{shapes}: each pair of batch sizes must be equal, or hold a 1")
-    batch = [y if x == 1 else x for x, y in reversed(pairs)]
+    if not (a.shape and b.shape):
+        raise ArgumentError(f"{'b' if a.shape else 'a'} has no axes; an operand needs at least one")
+    if (a_k := a.shape[-1]) != (b_k := b.shape[-2:][0]):
+        raise _mismatch(a, b, f"a's {a_k} columns must equal b's {b_k} rows")
+    batch: list[int] = []
+    for x, y in itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1):
+        if x != y and 1 not in (x, y):
+            raise _mismatch(a, b, "each pair of batch sizes must be equal, or hold a 1")
+        batch.insert(0, y if x == 1 else x)
     return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
+def _mismatch(a: View, b: View, rule: str) -> ArgumentError:
+    return ArgumentError(f"a has shape {a.shape} and b has shape {b.shape}: {rule}")
+
+
 def make_problem(
-    a: View,
-    b: View,
-    c: View | None,
-    bias: View | None,
-    d: View,
-    first_slot: int = 0,
-    extras: Sequence[View | None] = (),
+    a: View, b: View, c: View | None, bias: View | None, d: View, first_slot: int = 0
 ) -> Problem:
-    """The five have consecutive slots. The extras must broadcast to the result."""
+    """The five have consecutive slots."""
     shape = result_shape(a, b)
     if d.shape != shape:
         raise ArgumentError(f"out has shape {d.shape}; the result has shape {shape}")
@@ -40,19 +35,16 @@ def make_problem(
         raise ArgumentError(
             f"c has shape {c.shape}, which does not broadcast to the result's {shape}"
         )
-    alike = [x and broadcast(x, shape) for x in (c, *extras)]
+    c = c and broadcast(c, shape)
 
     # A vector operand is a matrix of one row or column, and the result lacks that axis.
     a_is_vector, b_is_vector = len(a.shape) == 1, len(b.shape) == 1
     if (a_is_vector or b_is_vector) and d.groups != (1, 1):
         raise ArgumentError("an interleaved result needs matrices for a and b, not vectors")
     if b_is_vector:
-        b, d = _insert_axis(b, 0), _insert_axis(d, 0)
-        alike = [x and _insert_axis(x, 0) for x in alike]
+        b, c, d = _insert_axis(b, 0), c and _insert_axis(c, 0), _insert_axis(d, 0)
     if a_is_vector:
-        a, d = _insert_axis(a, 1), _insert_axis(d, 1)
-        alike = [x and _insert_axis(x, 1) for x in alike]
-    c, *extras = alike
+        a, c, d = _insert_axis(a, 1), c and _insert_axis(c, 1), _insert_axis(d, 1)
 
     *batch, _, n = d.shape
     if bias and ((bias.shape[-1:] or (1,)) != (n,) or any(x != 1 for x in bias.shape[:-1])):
@@ -65,7 +57,6 @@ def make_problem(
         c and _matrix(c, first_slot + 2, d.shape),
         bias and _matrix(bias, first_slot + 3, d.shape),
         _matrix(d, first_slot + 4, d.shape),
-        tuple(x and _matrix(x, slot, d.shape) for slot, x in enumerate(extras, FIRST_EXTRA)),
     )
 
 

@@ -53,6 +53,7 @@ def problem_key(kernel: Kernel, size: Size, target: Target) -> str:
         kernel.precision,
         kernel.activation,
         kernel.kind,
+        "pair" * kernel.pair,
     )
     return " ".join(word for word in words if word and word not in ("ieee", "plain"))
 

@@ -52,7 +52,7 @@ def workloads_of(record: Record) -> list[Workload]:
             recorded=recorded,
         )
         for recorded, call in zip(record.products, planned_products(record), strict=True)
-        if not (problem := call.problem.simplified()).is_empty and problem.k
+        if not (problem := call.problem).is_empty and problem.k
     ]
 
 
@@ -65,7 +65,7 @@ def measure_recorded(workload: Any, effort: Effort) -> Measurement:
     else:
         trial = trials().RecordedTrial(workload, location.runtime)
         product = trial.product()
-    kernel = product.planned(current_choice()).kernel
+    kernel = product.planned(current_choice()).planned.kernel
     failure = failure_of(product) if effort.verify else None
     if not (failure or location.runtime.is_emulated):
         times = trial.race(effort)

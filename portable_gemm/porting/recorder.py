@@ -166,14 +166,13 @@ def tensors_in(value: Any, suffix: str = "") -> Iterator[tuple[str, Any]]:
 
 def kernel_name(call: Any) -> str:
     """The instruction and the tiles of a planned call."""
-    if call.kernel is None:
+    planned = call.planned
+    if planned.kernel is None:
         return kernel_summary(None)
-    steps = (each for each in call.recipe.steps if isinstance(each, Launch) and each.instruction)
-    instruction = next((each.instruction for each in steps), None)
-    if instruction is None:
-        return "no product"
-    name = instruction.name.replace("{n}", str(call.kernel.warp[1]))
-    return f"{name}, {kernel_summary(call.kernel)}"
+    schedules = (x.schedule for x in planned.steps.steps if isinstance(x, Launch) and x.schedule)
+    schedule = next(schedules, None)
+    summary = kernel_summary(planned.kernel)
+    return f"{schedule.instruction_name}, {summary}" if schedule else "no product"
 
 
 def _layout(array: Any) -> Layout:

@@ -40,7 +40,7 @@ class RecordedTrial(Trial):
         return Product.of(operation, inputs or self.input_sets[0], settings | changes)
 
     def kernel(self, **changes: Any) -> Any:
-        return self.product(**changes).planned(current_choice()).kernel
+        return self.product(**changes).planned(current_choice()).planned.kernel
 
     def ours(self, inputs: Inputs, **changes: Any) -> Any:
         return self.product(inputs, **changes).run(current_choice())

@@ -12,14 +12,13 @@ from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.lowering.source import Program
-from portable_gemm.ops.convolution import Settings
-from portable_gemm.ops.convolution import plan_views as plan_convolution_views
+from portable_gemm.ops.convolution import Convolution, Settings
 from portable_gemm.ops.parallel import started
-from portable_gemm.ops.product import plan_general, plan_views
+from portable_gemm.ops.product import Product as Gemm
 from portable_gemm.ops.recipe import Recipe
-from portable_gemm.planning.launch import Clear
+from portable_gemm.planning.launch import Clear, Steps
 from portable_gemm.planning.options import parse_options
-from portable_gemm.planning.planner import Steps
+from portable_gemm.planning.problem import OUT
 from portable_gemm.porting.production import planned_products
 from portable_gemm.porting.records import Record
 from portable_gemm.porting.replay import views_of
@@ -33,7 +32,7 @@ LADDER = (*range(1, 17), *(size + rest for size in _MAGNITUDES for rest in (0, 1
 def warm(record: Record) -> int:
     """Gives the number of kernels."""
     location = locate(current_choice())
-    plans = [Steps(call.recipe.steps, 0) for call in planned_products(record)]
+    plans = [call.planned.steps for call in planned_products(record)]
     for recorded in record.products:
         plans += _other_plans(views_of(recorded), location)
     by_program: dict[Program, Any] = {
@@ -44,15 +43,19 @@ def warm(record: Record) -> int:
 
 
 def _other_plans(product: Product, location: Location) -> Iterator[Steps]:
+    def with_result(views: tuple[Any, ...]) -> tuple[Any, ...]:
+        return *views, operation.result_view((*views, None), OUT)
+
     if product.operation == "conv2d":
+        operation: Any = Convolution(Settings(**product.settings))
         for views in _convolutions(*product.arrays):
             with contextlib.suppress(ArgumentError):  # The filter may not fit so small an image.
-                yield plan_convolution_views(views, Settings(**product.settings), location).steps
+                yield operation.plan(with_result(views), location).steps
         return
-    options = parse_options(None, None, product.settings.get("precision"), None, None)
-    yield plan_general(product.arrays, options, location).steps
+    operation = Gemm(parse_options(None, None, product.settings.get("precision"), None, None))
+    yield operation.general_plan(with_result(product.arrays), location).steps
     for views in _products(*product.arrays):
-        yield plan_views(views, options, location).steps
+        yield operation.plan(with_result(views), location).steps
 
 
 def _products(a: View, b: View, c: View | None, bias: View | None) -> Iterator[tuple[Any, ...]]:

@@ -28,8 +28,8 @@ FURTHER_TILES = (
     SpecialisedTile(128, 64, 128, ping_pong=True),
     SpecialisedTile(64, 128, 64, ping_pong=True),
     SpecialisedTile(64, 32, 64, most_stages=12),
-    SpecialisedTile(64, 16, 64, most_stages=16, turned=True),
-    SpecialisedTile(64, 8, 64, most_stages=12, turned=True),
+    SpecialisedTile(64, 16, 64, most_stages=16, transposed=True),
+    SpecialisedTile(64, 8, 64, most_stages=12, transposed=True),
 )
 FURTHER_WARP_TILES = ((128, 256, 64, 64), (128, 64, 64, 32), (64, 128, 32, 64), (32, 64, 16, 32))
 MOST_TIMED = 12

@@ -14,6 +14,7 @@ from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import BackendError, Error, OutOfMemoryError
 from portable_gemm.frameworks.torch.precision import tf32_allowed
 from portable_gemm.ops.autograd import ACTIVATIONS
+from portable_gemm.ops.calls import forget_calls
 from portable_gemm.ops.gemm import gemm, plan
 from portable_gemm.profiler.timing import host_seconds, median_seconds
 from portable_gemm.profiler.workloads import Effort, Workload
@@ -172,6 +173,7 @@ def _matrices_of_new_heights() -> list[torch.Tensor]:
     for rows in range(1, 4096, 4):  # The others load the kernels, ours and PyTorch's.
         for multiply in (gemm, torch.mm):
             multiply(pool[:rows], pool[:HOST_WIDTH].T)
+    forget_calls()  # So that planning is timed too.
     return [pool[:rows] for rows in random.sample(heights, 1000)]
 
 

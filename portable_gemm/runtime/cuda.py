@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import importlib.util
+import operator
 import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import byref, c_char_p
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +37,11 @@ _LAUNCH_SIZES = struct.Struct("<7I4x")
 _LAUNCH_ATTRIBUTES = struct.Struct("<QI4x")
 _DEPENDENT_LAUNCH = (ctypes.c_uint64 * 9)(6, 1)  # PROGRAMMATIC_STREAM_SERIALIZATION, allowed.
 _TENSOR_MAP = struct.Struct("<2Q112s")
+_MAP_EXTENTS = struct.Struct("<4Q")
 _TENSOR_MAP_ALIGNMENT = 64  # The driver asks for it, and the bindings' own map does not have it.
 _TensorMapRoom = ctypes.c_char * (_TENSOR_MAP.size + _TENSOR_MAP_ALIGNMENT)
 _RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED.
+_NO_DESTRUCTOR_SYNC = _MOVE_REFERENCE = 1  # Flags for a graph's user object.
 _NO_DEVICE = 100
 _STUB_LIBRARY = 34  # The toolkit's stand-in for the driver, which is there only to link against.
 
@@ -54,7 +58,7 @@ def count_devices() -> tuple[int, str]:
     except OSError:
         return 0, "NVIDIA's driver (libcuda.so.1) is not installed"
     count = ctypes.c_int()
-    status = library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count))
+    status = library.cuInit(0) or library.cuDeviceGetCount(byref(count))
     if status in (0, _NO_DEVICE, _STUB_LIBRARY):
         return count.value, "NVIDIA's driver sees no GPU"
     raise BackendError(
@@ -93,9 +97,28 @@ def _checked(answer: tuple[Any, ...]) -> Any:
     return answer[1] if len(answer) > 1 else None
 
 
-@functools.cache
-def _tensor_map_constant(enumeration: str, name: str) -> int:
-    return int(getattr(getattr(_driver(), f"CUtensorMap{enumeration}"), f"CU_TENSOR_MAP_{name}"))
+@functools.lru_cache(maxsize=1024)
+def _map_settings(
+    strides: tuple[int, ...], box_rows: int, rounds_to_tf32: bool, is_streamed: bool
+) -> tuple[Any, ...]:
+    """cuTensorMapEncodeTiled's data type, and its arguments after the extents."""
+
+    def constant(enumeration: str, name: str) -> int:
+        return int(
+            getattr(getattr(_driver(), f"CUtensorMap{enumeration}"), f"CU_TENSOR_MAP_{name}")
+        )
+
+    data_type = "TFLOAT32" if rounds_to_tf32 else f"UINT{8 * strides[0]}"
+    return (
+        constant("DataType", f"DATA_TYPE_{data_type}"),
+        struct.pack("<3Q", *strides[1:]),
+        struct.pack("<4I", LINE_BYTES // strides[0], box_rows, 1, 1),
+        struct.pack("<4I", 1, 1, 1, 1),
+        constant("Interleave", "INTERLEAVE_NONE"),
+        constant("Swizzle", "SWIZZLE_128B"),
+        constant("L2promotion", f"L2_PROMOTION_L2_{256 if is_streamed else 128}B"),
+        constant("FloatOOBfill", "FLOAT_OOB_FILL_NONE"),
+    )
 
 
 def current_device() -> int:
@@ -135,7 +158,6 @@ class CudaRuntime(Runtime):
         self._launch = self._library.cuLaunchKernelEx  # Quicker than the bindings.
         self._context_address = int(self._context)
         self._driver_version = int(_checked(api.cuDriverGetVersion()))
-        self._read_by_graphs: list[bytes] = []  # A captured copy reads its source on every replay.
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         """A driver call in this device's context, whichever one the thread has."""
@@ -181,54 +203,33 @@ class CudaRuntime(Runtime):
     def launcher(self, function: Any, blocks: int, arguments: Fill, regions: Regions) -> Start:
         handle, program = function
         sizes = _LAUNCH_SIZES.pack(blocks, 1, 1, program.threads, 1, 1, program.shared_bytes)
-        attributes = (
-            ctypes.addressof(_DEPENDENT_LAUNCH),
-            "dependent_launch" in program.target.features,
-        )
-        ending = _LAUNCH_ATTRIBUTES.pack(*attributes)
-        launch, reference, pointer_to = self._launch, ctypes.byref, ctypes.c_char_p
+        is_dependent = "dependent_launch" in program.target.features
+        ending = _LAUNCH_ATTRIBUTES.pack(ctypes.addressof(_DEPENDENT_LAUNCH), is_dependent)
+        return functools.partial(self._start, handle, sizes, ending, arguments)
 
-        on_default_stream = sizes + bytes(8) + ending
-
-        def start(binding: Binding, stream: int) -> None:
-            configuration = (
-                sizes + stream.to_bytes(8, "little") + ending if stream else on_default_stream
-            )
-            parameters = reference(pointer_to(arguments(binding)))  # A list of one pointer.
-            # Asking for the thread's context first would cost a quarter of a launch.
-            if launch(configuration, handle, parameters, None):
-                self._call_library(launch, configuration, handle, parameters, None)
-
-        return start
+    def _start(
+        self, handle: Any, sizes: bytes, ending: bytes, fill: Fill, binding: Binding, stream: int
+    ) -> None:
+        configuration = sizes + stream.to_bytes(8, "little") + ending
+        parameters = byref(c_char_p(fill(binding)))  # A list of one pointer.
+        # Asking for the thread's context first would cost a quarter of a launch.
+        if self._launch(configuration, handle, parameters, None):
+            self._call_library(self._launch, configuration, handle, parameters, None)
 
     def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
-        size, rank = layout.strides[0], len(layout.extents)
         room = _TensorMapRoom()
         start = -ctypes.addressof(room) % _TENSOR_MAP_ALIGNMENT
-        self._call_library(
-            self._library.cuTensorMapEncodeTiled,
-            ctypes.byref(room, start),
-            _tensor_map_constant(
-                "DataType",
-                "DATA_TYPE_TFLOAT32" if layout.rounds_to_tf32 else f"DATA_TYPE_UINT{8 * size}",
-            ),
-            rank,
-            ctypes.c_void_p(pointer),
-            struct.pack(f"<{rank}Q", *layout.extents),
-            struct.pack(f"<{rank - 1}Q", *layout.strides[1:]),
-            struct.pack("<4I", LINE_BYTES // size, layout.box_rows, 1, 1),
-            struct.pack("<4I", 1, 1, 1, 1),
-            _tensor_map_constant("Interleave", "INTERLEAVE_NONE"),
-            _tensor_map_constant("Swizzle", "SWIZZLE_128B"),
-            _tensor_map_constant("L2promotion", "L2_PROMOTION_L2_128B"),
-            _tensor_map_constant("FloatOOBfill", "FLOAT_OOB_FILL_NONE"),
-        )
+        data_type, *settings = _map_settings(*layout[1:])
+        sizes = len(layout.extents), ctypes.c_void_p(pointer), _MAP_EXTENTS.pack(*layout.extents)
+        arguments = byref(room, start), data_type, *sizes, *settings
+        if self._library.cuTensorMapEncodeTiled(*arguments):  # The thread may have no context.
+            self._call_library(self._library.cuTensorMapEncodeTiled, *arguments)
         address, second_word, rest = _TENSOR_MAP.unpack_from(room, start)
         if address != pointer:  # The format is not documented.
             raise BackendError("this driver's tensor maps do not start with their address")
         # As CUTLASS does: drivers up to 13.1 set bit 21 of the second word wrongly for tensors
         # under 128 KiB.
-        span = size + sum((e - 1) * s for e, s in zip(layout.extents, layout.strides, strict=True))
+        span = sum(map(operator.mul, layout.extents, layout.strides)) - sum(layout.strides[1:])
         if span < 128 << 10 and self._driver_version <= 13010:
             second_word &= ~(1 << 21)
         return _TENSOR_MAP.pack(address, second_word, rest)[8:]
@@ -251,12 +252,27 @@ class CudaRuntime(Runtime):
         self._call(self._api.cuStreamSynchronize, stream)
 
     def send(self, pointer: int, content: bytes, stream: int) -> None:
-        if self._call(self._api.cuStreamIsCapturing, stream):
-            self._read_by_graphs.append(content)
         source = np.frombuffer(content, np.uint8).ctypes.data
+        if self._call(self._api.cuStreamIsCapturing, stream):
+            source = self._kept_by_graph(content, stream)
         for start in range(0, len(content), _UNSTAGED_BYTES):
             size = min(_UNSTAGED_BYTES, len(content) - start)
             self._call(self._api.cuMemcpyHtoDAsync, pointer + start, source + start, size, stream)
+
+    def _kept_by_graph(self, content: bytes, stream: int) -> int:
+        """A captured copy reads its source on every replay, so the graph gets one to own."""
+        libc, library = ctypes.CDLL(None), self._library
+        libc.malloc.restype = ctypes.c_void_p
+        if not (address := libc.malloc(ctypes.c_size_t(len(content)))):
+            raise OutOfMemoryError(f"out of memory: cannot allocate {len(content):,} bytes")
+        ctypes.memmove(address, content, len(content))
+        graph, owner, status = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_int()
+        found = byref(status), None, byref(graph), None, None
+        self._call_library(library.cuStreamGetCaptureInfo_v2, ctypes.c_void_p(stream), *found)
+        owned = ctypes.c_void_p(address), libc.free, 1, _NO_DESTRUCTOR_SYNC
+        self._call_library(library.cuUserObjectCreate, byref(owner), *owned)
+        self._call_library(library.cuGraphRetainUserObject, graph, owner, 1, _MOVE_REFERENCE)
+        return int(address)
 
     def clear(self, pointer: int, size: int, stream: int) -> None:
         self._call(self._api.cuMemsetD8Async, pointer, 0, size, stream)
@@ -270,12 +286,12 @@ class CudaRuntime(Runtime):
         # In the other modes, allocating or waiting on any stream would break a capture.
         relaxed = ctypes.c_int(_RELAXED_CAPTURE)
         exchange = self._library.cuThreadExchangeStreamCaptureMode
-        self._call_library(exchange, ctypes.byref(relaxed))
+        self._call_library(exchange, byref(relaxed))
         try:
             with cupy.cuda.Device(self.device.index), cupy.cuda.Stream(non_blocking=True) as stream:
                 yield int(stream.ptr)
         finally:
-            exchange(ctypes.byref(relaxed))
+            exchange(byref(relaxed))
 
     def order_streams(self, first: int, second: int) -> None:
         event = self.record_event(first)

@@ -226,7 +226,7 @@ class EmulatorRuntime(Runtime):
             or not 0 < layout.box_rows <= 256
         ):
             raise BackendError(f"no tensor map can describe {layout} at {pointer:#x}")
-        return _TENSOR_MAP.pack(*layout.extents, *layout.strides, *layout[2:])
+        return _TENSOR_MAP.pack(*layout.extents, *layout.strides, *layout[2:4])
 
     def allocate(self, size: int) -> Buffer:
         try:

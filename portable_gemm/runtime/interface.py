@@ -79,6 +79,7 @@ class TensorLayout(NamedTuple):
     strides: tuple[int, ...]
     box_rows: int
     rounds_to_tf32: bool = False
+    is_streamed: bool = False  # Each row is read once, from end to end, so L2 should fetch ahead.
 
 
 class Runtime(ABC):

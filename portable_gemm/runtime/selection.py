@@ -1,5 +1,6 @@
 """Decides where a call runs: from `use`, the environment, and the GPUs that are there."""
 
+import ctypes
 import functools
 import os
 import warnings
@@ -23,6 +24,9 @@ from portable_gemm.runtime.once import Once
 BACKEND_VARIABLE = "PORTABLE_GEMM_BACKEND"
 TARGET_VARIABLE = "PORTABLE_GEMM_TARGET"
 _BACKEND_BYTES, _TARGET_BYTES = BACKEND_VARIABLE.encode(), TARGET_VARIABLE.encode()
+# Looking for an unset variable in os.environ costs a third of a launch. It keeps C's copy in step.
+_getenv = ctypes.PyDLL(None)["getenv"]
+_getenv.restype = ctypes.c_char_p
 _BACKENDS = {"auto": (), "cuda": (), "hip": ("rocm", "dcu", "hygon"), "emulator": ()}
 
 
@@ -73,10 +77,7 @@ def overridden(backend: str | None, target: Target | None) -> Iterator[None]:
 
 def current_choice() -> Choice:
     backend, target = _overrides.get()
-    # Looking for an unset variable through os.environ costs a third of a launch. On POSIX, it
-    # keeps its items as bytes in this dictionary.
-    variables = os.environ._data  # type: ignore[attr-defined]
-    return _choice(backend, target, variables.get(_BACKEND_BYTES), variables.get(_TARGET_BYTES))
+    return _choice(backend, target, _getenv(_BACKEND_BYTES), _getenv(_TARGET_BYTES))
 
 
 @functools.lru_cache(maxsize=64)

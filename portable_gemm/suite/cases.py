@@ -117,8 +117,8 @@ def _parse_kernel(what: str, value: object) -> Kernel:
     """Its fields, or the name of an operation of the library."""
     if isinstance(value, str):
         return find(value).kernel
-    if (kernel := read_kernel(parse_section(what, value))).epilogue:
-        raise ArgumentError("a case's kernel cannot have an epilogue, since a case has no inputs")
+    if (kernel := read_kernel(parse_section(what, value))).epilogue or kernel.pair:
+        raise ArgumentError("a case's kernel cannot have an epilogue or a pair")
     return kernel
 
 

@@ -234,5 +234,5 @@ def test_describing_a_kernel_that_fits_nowhere():
 
 
 def test_an_epilogue_with_inputs_is_refused():
-    with pytest.raises(pg.Error, match="no place for an epilogue's inputs"):
+    with pytest.raises(pg.Error, match="no place for a pair, an epilogue's inputs"):
         library.Operation("scaled", kernel(epilogue=lambda total, scale: total * scale))

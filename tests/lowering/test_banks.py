@@ -18,7 +18,7 @@ def conflicts(kernel):
         for shape, operand in zip([(m, 2 * k), (2 * k, n)], operands(kernel), strict=False)
     )
     with watching(count_conflicts=True) as watch:
-        pg.gemm(a, b, kernel=kernel)
+        pg.gemm(a, (b, b) if kernel.pair else b, kernel=kernel)
     assert watch.main_loop_accesses > 0
     return watch.bank_conflicts
 

@@ -113,7 +113,7 @@ def test_no_im2col_buffer_and_1x1_is_a_plain_product():
     x, w = whole(40, 16, 32, 32), whole(16, 16, 3, 3)
     assert planned(nhwc(x), nhwc(w)).recipe.scratch_bytes == 0
     assert planned(x, w).recipe.scratch_bytes == x.nbytes + w.nbytes
-    assert planned(x, w[..., :1, :1]).kernel.kind == "plain"
+    assert planned(x, w[..., :1, :1]).planned.kernel.kind == "plain"
 
 
 def test_sums_are_in_f32_and_a_nan_stays_in_its_patches(place):

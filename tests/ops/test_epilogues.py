@@ -6,24 +6,11 @@ import random
 import numpy as np
 import pytest
 import torch
-from support import BF16, CUDA_TARGETS, HIP_TARGETS, assert_same, kernel, normal, product, whole
+from support import BF16, assert_same, kernel, normal, product, whole
 
 import portable_gemm as pg
 
 HOPPER = {"threadblock": (64, 64, 64), "warp": (64, 64, 64), "pipeline": "specialised"}
-PLACES = [
-    *(pytest.param("emulator", x, marks=[pytest.mark.slow] * (x != "gfx928")) for x in HIP_TARGETS),
-    *(pytest.param("emulator", x, marks=[pytest.mark.slow] * (x != "sm90")) for x in CUDA_TARGETS),
-    *(pytest.param("cuda", x, marks=pytest.mark.gpu) for x in ("sm70", "sm75", "sm80", "sm90")),
-]
-
-
-@pytest.fixture(
-    params=[pytest.param(x.values, marks=x.marks, id="-".join(x.values)) for x in PLACES]
-)
-def target(request):
-    with pg.use(*request.param):
-        yield request.param[1]
 
 
 @pg.epilogue

@@ -50,7 +50,7 @@ X = whole(8, 8)
             lambda: pg.gemm_array([X, X], [X, X], out=[X.copy()] * 2),
             r"out.0. shares memory with out.1.",
         ),
-        (lambda: pg.gemm_planar((X, X[:4]), (X, X)), "planes must be real and alike"),
+        (lambda: pg.gemm_planar((X, X[:4]), (X, X)), "planes must be alike"),
         (lambda: pg.gemm_planar((X, X), (X, X), (X, None)), "both of its planes"),
         (lambda: pg.gemm(X, X.T, kernel=kernel(kind="planar")), "use gemm_planar"),
         (lambda: kernel(conjugate="a"), "for complex operands"),

@@ -9,7 +9,7 @@ from support import assert_same, kernel, product, whole
 
 import portable_gemm as pg
 from portable_gemm.description.target import find_target
-from portable_gemm.ops.dispatch import find_call
+from portable_gemm.ops.product import find_call
 from portable_gemm.planning.options import Keywords
 from portable_gemm.runtime.selection import current_choice, locate
 

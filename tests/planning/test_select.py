@@ -8,7 +8,7 @@ from portable_gemm.arrays.views import dense_view
 from portable_gemm.description.elements import F16
 from portable_gemm.description.target import find_target
 from portable_gemm.planning.options import Options
-from portable_gemm.planning.planner import plan_product
+from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.select import kernel_for
 from portable_gemm.planning.shapes import make_problem
 from portable_gemm.runtime.selection import Choice, locate
@@ -44,5 +44,6 @@ def test_fewer_processors_get_larger_tiles(name):
 @pytest.mark.parametrize("size", [(4096, 4096, 4096), (1000, 1001, 1002), (4095, 4095, 4095)])
 def test_scratch_is_at_most_a_padded_copy_of_the_operands(size):
     m, n, k = size
-    steps = plan_product(problem(*size), chosen(*size), None, locate(Choice("emulator", SM90)))
+    planner = Planner(locate(Choice("emulator", SM90)))
+    steps = planner.add_product(problem(*size), chosen(*size), None).finished()
     assert steps.scratch_bytes <= (0 if k % 8 == 0 else (m + n) * (k + 64) * 2)

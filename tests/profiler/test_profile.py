@@ -15,7 +15,7 @@ def test_the_emulator_verifies_and_shows_no_time(command):
 
 
 def test_a_wrong_result_fails(command):
-    with planted("gfx928", ": alpha, widen", ": alpha * 1.01f, widen"):
+    with planted("gfx928", "(alpha, sum,", "(alpha * 1.01f, sum,"):
         status, output, _ = command("profile", *SMALL)
     assert status == 1 and "WRONG" in output
 

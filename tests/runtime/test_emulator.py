@@ -12,14 +12,10 @@ import portable_gemm as pg
     "right, wrong, message",
     [
         ("mn < mn_left &&", "", "read of 16 bytes .* outside the memory"),
-        ("place.m >= args.m ||", "", "write of 16 bytes .* outside the memory"),
-        ("return {origin + outer", "return {origin + 2 + outer", "misaligned read"),
-        ("return stage * STAGE_BYTES", "return 65536 + stage * STAGE_BYTES", "outside the block's"),
-        (
-            "  WarpSums sums = {};",
-            "  WarpSums sums = {}; if (thread_index() == 5) return;",
-            "deadlock",
-        ),
+        ("place.row >= epilogue.args.m ||", "", "write of 16 bytes .* outside the memory"),
+        ("return {origin + member", "return {origin + 2 + member", "misaligned read"),
+        ("return stage + Op::start", "return 65536 + stage + Op::start", "outside the block's"),
+        ("const Warp warp;", "const Warp warp; if (thread_index() == 5) return;", "deadlock"),
     ],
 )
 def test_a_bad_access_stops_the_kernel(right, wrong, message):
@@ -29,7 +25,7 @@ def test_a_bad_access_stops_the_kernel(right, wrong, message):
 
 def test_memory_that_is_never_written_gives_a_wrong_result():
     a, b = whole(64, 128, seed=1), whole(64, 128).T
-    with planted("gfx928", "    a.finish(stage);", ""):
+    with planted("gfx928", "    finish_copies(stage);", ""):
         assert not np.array_equal(pg.gemm(a, b, kernel=kernel()), product(a, b))
 
 

@@ -31,19 +31,20 @@ KERNELS = {
 }
 # For each file, its calls of this kind in order, with a kernel that needs each.
 SYNCHRONISING = re.compile(
-    r"(?<!void )\b(?!full_|empty_|turn_)(\w+\.)?(wait_for_\w+|\w*_barrier|\w*fence\w*|meet"
+    r"(?<!void )\b(\w+\.)?(wait_for_\w+|\w*_barrier|\w*fence\w*|meet"
     r"|\w+_multiplies|commit_copies|arrive\w*|release)(<[^>]+>)?\([^;{]*\);"
 )
 CALLS = {
-    "portable_gemm/device/kernels/warp_loop.h": [
+    "portable_gemm/device/tiles/main_loop.h": [
         ("commit_copies", "async"),
         ("wait_for_copies", "async"),
         ("block_barrier", "warp"),
         ("block_barrier", "one stage"),
         ("wait_for_stage", "warp"),
         ("wait_for_stage", "warp"),
-        ("commit_copies", "async"),
         ("wait_for_copies", "async"),
+    ],
+    "portable_gemm/device/kernels/warp_loop.h": [
         ("block_barrier", "split"),
         ("block_barrier", "split"),
         ("wait_for_earlier_kernels", "async"),
@@ -54,10 +55,7 @@ CALLS = {
         ("meet", "split"),
         ("device_fence", "split"),
     ],
-    "kernels_cuda/specialised_loop.h": [
-        ("wait_for_earlier_kernels", "hopper"),
-        ("wait_for_phase", "hopper"),
-        ("arrive_and_expect", "hopper"),
+    "kernels_cuda/specialised_tiles.h": [
         ("wait_for_multiplies", "hopper"),
         ("arrive", "hopper"),
         ("arrive_in_block", "cluster"),
@@ -71,6 +69,11 @@ CALLS = {
         ("commit_multiplies", "three passes"),
         ("finish_multiplies", "three passes"),
         ("release", "three passes"),
+    ],
+    "kernels_cuda/specialised_loop.h": [
+        ("wait_for_earlier_kernels", "hopper"),
+        ("wait_for_phase", "hopper"),
+        ("arrive_and_expect", "hopper"),
         ("warp_barrier", "hopper split"),
         ("wait_for_earlier_kernels", "hopper"),
         ("wait_for_phase", "ping-pong"),
@@ -135,6 +138,12 @@ def test_every_call_is_listed(path):
     assert [call[2] for call in calls_in(path)[1]] == [name for name, _ in CALLS[path]]
 
 
+def test_no_other_file_of_the_loops_has_one():
+    files = [*(ROOT / "portable_gemm/device/tiles").glob("*.h"), *ROOT.glob("kernels_cuda/spec*.h")]
+    found = {str(file.relative_to(ROOT)) for file in files if calls_in(file)[1]}
+    assert found <= CALLS.keys()
+
+
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_kernels_pass_as_they_are(name):
     target, changes = KERNELS[name]
@@ -167,11 +176,11 @@ def test_one_that_is_missing_is_noticed(path, index):
     [
         ("async", "wait_for_copies<AHEAD - 1>", "wait_for_copies<AHEAD>"),
         ("hopper", "wait_for_multiplies<1>", "wait_for_multiplies<2>"),
-        ("hopper", "wait_for_stores<STORE_BUFFERS - 1>", "wait_for_stores<STORE_BUFFERS>"),
+        ("hopper", "wait_for_stores<BUFFERS - 1>", "wait_for_stores<BUFFERS>"),
         (
             "hopper",
-            "finish_multiplies(sums);\n    if (in_use >= 0) release(in_use, lane);",
-            "if (in_use >= 0) release(in_use, lane);\n    finish_multiplies(sums);",
+            "sums.finish_multiplies();\n    if (in_use >= 0) release<P>(in_use, lane);",
+            "if (in_use >= 0) release<P>(in_use, lane);\n    sums.finish_multiplies();",
         ),
     ],
 )

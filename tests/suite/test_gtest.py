@@ -28,7 +28,7 @@ def suite(command, tmp_path, monkeypatch):
 
 @pytest.fixture
 def broken():
-    with planted("gfx928", ": alpha, widen", ": alpha + 1, widen"):
+    with planted("gfx928", "(alpha, sum,", "(alpha + 1, sum,"):
         yield
 
 

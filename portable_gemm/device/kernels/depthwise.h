@@ -2,36 +2,37 @@
 // nothing to share. A thread computes RUN neighbouring channels of one pixel. B has a row of
 // channels for each tap.
 
-PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
+PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments args) {
+  using Total = Product::Total;
+  constexpr int RUN = Product::RESULT_RUN;
+  constexpr bool BY_ROWS = Product::RESULT_ROW_MAJOR;
   // Neighbouring threads take neighbouring elements of the result.
-  const u64 index = (args.first_work + block_index()) * THREADS + thread_index();
+  const u64 index = (args.first_work + block_index()) * Product::THREADS + thread_index();
   const u64 runs = u64(args.n) / RUN;
-  const u64 fast = RESULT_ROW_MAJOR ? runs : args.m, slow = RESULT_ROW_MAJOR ? args.m : runs;
+  const u64 fast = BY_ROWS ? runs : args.m, slow = BY_ROWS ? args.m : runs;
   const u64 line = index / fast, batch = line / slow;
   const u32 along = index - line * fast, across = line - batch * slow;
-  const Place place = {s64(batch), 0, RESULT_ROW_MAJOR ? across : along,
-                       (RESULT_ROW_MAJOR ? along : across) * RUN};
+  const Place place = {s64(batch), 0, BY_ROWS ? across : along, (BY_ROWS ? along : across) * RUN};
   wait_for_earlier_kernels();
   if (place.outer_batch >= args.outer_batches) return;
 
   const Patches& patches = args.patches;
-  const Pixel corner = patches.corner(place.m);
-  u32 channel = place.n;
+  const Pixel corner = patches.corner(place.row);
+  u32 channel = place.column;
   if constexpr (RUN == 1) patches.channels.take_remainder(channel);
-  const char* image = args.a + args.a_strides.offset(batch, 0, 0, channel) + patches.offset(corner);
-  const char* filter = args.b + place.n * sizeof(Element);
+  const char* image = args.a.at({place.outer_batch, 0, 0, channel}) + patches.offset(corner);
+  const char* filter = args.b.address + place.column * sizeof(Product::Element);
 
-  Total sums[RUN] = {};
-  for (u32 tap = 0; tap < u32(args.k); ++tap, filter += args.b_strides.row) {
+  Values<Total, RUN> sums = {};
+  for (u32 tap = 0; tap < u32(args.k); ++tap, filter += args.b.strides.row) {
     const Pixel way = patches.to_tap(tap);
-    const auto weights = load_global<Element, RUN>(filter);
-    Pack<Element, RUN> values = {};
-    if (patches.in_image(corner, way)) {
-      values = load_global<Element, RUN>(image + patches.offset(way));
-    }
+    Run<Product::Weight, RUN> weights;
+    Run<Product::Element, RUN> values = {};
+    weights.load(filter, args.b.to_second);
+    if (patches.in_image(corner, way)) values.load(image + patches.offset(way), 0);
     PG_UNROLL for (int i = 0; i < RUN; ++i) {
-      sums[i] = multiply_add(widen<Total>(values.get(i)), widen<Total>(weights.get(i)), sums[i]);
+      sums[i] = multiply_add(values.get<Product::Sum>(i), weights.get<Total>(i), sums[i]);
     }
   }
-  Epilogue(args).store(sums, place, place.outer_batch);
+  finish_run<BY_ROWS>(Epilogue{args}, sums, place);
 }

@@ -2,33 +2,33 @@
 // Each thread fills one vector. A's rows have k elements, and the rest of D's become zero.
 // If it SPLITS, each 16 values of A become their 16 high parts and then their 16 low parts.
 
-constexpr int VECTOR = 16 / sizeof(Element), ACROSS = TILE_N / VECTOR;
-
-PG_KERNEL(THREADS) void portable_gemm(const Arguments args) {
+PG_KERNEL(Copy::THREADS) void portable_gemm(const Arguments args) {
+  using Element = Copy::Element;
+  constexpr int ROWS = Copy::ROWS, ACROSS = Copy::THREADS / ROWS, VECTOR = 16 / sizeof(Element);
   const u64 index = args.first_work + block_index();
   const u64 tile_row = index / args.tiles_n, matrix = tile_row / args.tiles_m;
   const s64 outer = matrix / args.inner_batches, inner = matrix % args.inner_batches;
   // Where A is column-major, lanes run down its columns, in pairs that fill a 32-byte sector of D.
   const u32 thread = thread_index();
-  const u32 down = TURNS ? thread / 2 % TILE_M : thread / ACROSS;
-  const u32 across = TURNS ? thread % 2 + thread / (2 * TILE_M) * 2 : thread % ACROSS;
-  const s64 row = tile_row % args.tiles_m * TILE_M + down;
-  const s64 column = index % args.tiles_n * TILE_N + across * VECTOR;
+  const u32 down = Copy::TRANSPOSES ? thread / 2 % ROWS : thread / ACROSS;
+  const u32 across = Copy::TRANSPOSES ? thread % 2 + thread / (2 * ROWS) * 2 : thread % ACROSS;
+  const s64 row = tile_row % args.tiles_m * ROWS + down;
+  const s64 column = (index % args.tiles_n * ACROSS + across) * VECTOR;
   wait_for_earlier_kernels();
   if (row >= args.m || column >= args.n) return;
 
-  const s64 from = SPLITS ? column / 32 * 16 + column % 16 : column;
-  const char* source = args.a + args.a_strides.offset(outer, inner, row, from);
+  const s64 from = Copy::SPLITS ? column / 32 * 16 + column % 16 : column;
+  const char* source = args.a.at({outer, inner, row, from});
   const int present = within(args.k - from, VECTOR);
   Pack<Element, VECTOR> vector = {};
   PG_UNROLL for (int i = 0; i < VECTOR; ++i) {
     Pack<Element, 1> element = {};
-    if (i < present) element = load_global<Element, 1>(source + i * args.a_strides.column);
-    if constexpr (SPLITS) {
+    if (i < present) element = load_global<Element, 1>(source + i * args.a.strides.column);
+    if constexpr (Copy::SPLITS) {
       const Split parts(same_bits<f32>(element.words[0]));
       element.words[0] = column % 32 < 16 ? parts.high.bits : parts.low.bits;
     }
     vector.put(i, element);
   }
-  store_global(args.d + args.d_strides.offset(outer, inner, row, column), vector);
+  store_global(args.d.at({outer, inner, row, column}), vector);
 }

@@ -1,4 +1,4 @@
-// Moves one operand's tiles from global to shared memory.
+// Moves one operand's tiles from global to shared memory. `Op` is the operand's traits.
 //
 // A tile keeps its operand's layout: `inner` is the contiguous axis and `outer` the other. In
 // shared memory it is cut into panels of PANEL_BYTES along `inner`, and swizzle() moves 16-byte
@@ -12,21 +12,18 @@ PG_CONSTEXPR u32 tile_offset(u32 outer, u32 inner) {
   return (row * Op::PANEL_BYTES + bytes % Op::PANEL_BYTES) ^ Op::swizzle(outer);
 }
 
-struct Source {
-  const char* address;
-  bool valid;  // If not, the address is never touched and zeros are taken instead.
-};
-
 // Says where each element of a block's slab of a strided matrix comes from.
 template <class Op>
 struct StridedReader {
+  static constexpr int TILE_K = Op::K_MAJOR ? Op::INNER : Op::OUTER;
+
   const char* origin;
-  s64 mn_stride, k_stride, k_left;
+  s64 to_second, mn_stride, k_stride, k_left;
   int mn_left;
 
-  PG_DEVICE Source at(int outer, int inner) const {
+  PG_DEVICE Source at(int member, int outer, int inner) const {
     const int mn = Op::K_MAJOR ? outer : inner, k = Op::K_MAJOR ? inner : outer;
-    return {origin + outer * outer_stride() + inner * inner_stride() +
+    return {origin + member * to_second + outer * outer_stride() + inner * inner_stride() +
                 interleaving<Op::INTERLEAVE, typename Op::Stored>(inner, inner_stride()),
             mn < mn_left && k < within(k_left, TILE_K)};
   }
@@ -45,49 +42,27 @@ struct StridedReader {
   }
 };
 
-#ifdef PG_CONVOLUTION
-// The same for a convolution's A. What depends on the row alone is the same for every tile of k, so
-// the compiler takes it out of the main loop.
-template <class Op>
-struct PatchReader {
-  const char* images;
-  const Patches& patches;
-  u32 first_row, rows, k, k_end;
-
-  PG_DEVICE Source at(int outer, int inner) const {
-    u32 tap = k + inner;
-    const u32 channel = patches.channels.take_remainder(tap);
-    const Pixel corner = patches.corner(smaller(first_row + outer, rows - 1));
-    const Pixel way = patches.to_tap(tap);
-    return {images + patches.offset(corner) +
-                (patches.offset(way) + channel * sizeof(typename Op::Stored)),
-            k + inner < k_end && patches.in_image(corner, way)};
-  }
-
-  PG_DEVICE void next_tile() { k += TILE_K; }
-};
-#endif
-
 PG_CONSTEXPR int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
 
 // start() begins a tile's copy and finish() completes this thread's part of it, so that the
-// multiplications between the two hide the latency of global memory.
-template <class Op, class Reader>
+// multiplications between the two hide the latency of global memory. `stage` is in bytes.
+template <class Op, int THREADS, class Reader>
 struct Copier {
   using T = typename Op::Element;
   using Stored = typename Op::Stored;  // Wider than T if operands are rounded on their way.
   static constexpr int CHUNK = 16 / sizeof(T);
-  // The threads cover the tile in patches of DOWN rows by ACROSS chunks.
+  // The threads cover each member's tile in patches of DOWN rows by ACROSS chunks.
   static constexpr int ACROSS = common_divisor(Op::INNER / CHUNK, THREADS);
   static constexpr int DOWN = THREADS / ACROSS;
   static constexpr int PATCHES_ACROSS = Op::INNER / CHUNK / ACROSS;
-  static constexpr int PATCHES = (Op::OUTER + DOWN - 1) / DOWN * PATCHES_ACROSS;
+  static constexpr int IN_MEMBER = (Op::OUTER + DOWN - 1) / DOWN * PATCHES_ACROSS;
+  static constexpr int PATCHES = Op::MEMBERS * IN_MEMBER;
 
   Reader reader;
   Pack<Stored, CHUNK> held[Op::ASYNC ? 1 : PATCHES];
 
   static PG_DEVICE u32 outer(int patch) {
-    return thread_index() / ACROSS + patch / PATCHES_ACROSS * DOWN;
+    return thread_index() / ACROSS + patch % IN_MEMBER / PATCHES_ACROSS * DOWN;
   }
   static PG_DEVICE u32 inner(int patch) {
     return (thread_index() % ACROSS + patch % PATCHES_ACROSS * ACROSS) * CHUNK;
@@ -96,7 +71,7 @@ struct Copier {
     return Op::OUTER % DOWN == 0 || outer(patch) < Op::OUTER;
   }
   static PG_DEVICE int place(int stage, int patch) {
-    return stage * STAGE_BYTES + Op::OFFSET + tile_offset<Op>(outer(patch), inner(patch));
+    return stage + Op::start(patch / IN_MEMBER) + tile_offset<Op>(outer(patch), inner(patch));
   }
 
   PG_DEVICE void start(int stage) {
@@ -104,7 +79,7 @@ struct Copier {
       if constexpr (!Op::ASYNC) held[patch] = {};
       if (!in_tile(patch)) continue;
       PG_UNROLL for (int i = 0; i < CHUNK; i += Op::ALIGNMENT) {
-        const Source source = reader.at(outer(patch), inner(patch) + i);
+        const Source source = reader.at(patch / IN_MEMBER, outer(patch), inner(patch) + i);
         if constexpr (Op::ASYNC) {
 #if PG_ASYNC_COPY
           const int offset = place(stage, patch) + i * sizeof(T);
@@ -126,7 +101,7 @@ struct Copier {
     } else {
       Stored values[CHUNK];
       PG_UNROLL for (int i = 0; i < CHUNK; ++i) values[i] = chunk.get(i);
-      return convert_all<T>(values);
+      return convert_all<T, CHUNK>(values);
     }
   }
 

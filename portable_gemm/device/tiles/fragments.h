@@ -1,31 +1,36 @@
-// A warp's share of one operand over FRAGMENT_K, loaded from shared memory into registers.
+// A warp's share of one operand for Op::STEPS instructions along k, loaded from shared memory.
 
-// Where this lane's first load lies in a stage, for a warp whose tile starts at (mn, k).
+template <class Op>
+PG_CONSTEXPR u32 offset_of(u32 mn, u32 k) {
+  return Op::K_MAJOR ? tile_offset<Op>(mn, k) : tile_offset<Op>(k, mn);
+}
+
+// Where this lane's first load lies in a tile, for a warp whose part starts at (mn, k).
 template <class Op>
 PG_DEVICE u32 lane_offset(u32 lane, u32 mn, u32 k) {
-  mn += Op::lane_mn(lane);
-  k += Op::lane_k(lane);
-  return Op::K_MAJOR ? tile_offset<Op>(mn, k) : tile_offset<Op>(k, mn);
+  return offset_of<Op>(mn + Op::lane_mn(lane), k + Op::lane_k(lane));
 }
 
 template <class Op>
 struct Fragment {
   using T = typename Op::Element;
   using Input = Pack<typename Op::Input, Op::ELEMENTS>;
-  static constexpr int COUNT = Op::TILES * FRAGMENT_STEPS * Op::ELEMENTS;
+  static constexpr int COUNT = Op::TILES * Op::STEPS * Op::ELEMENTS;
 
-  Pack<T, COUNT> loaded = {};
+  Pack<T, COUNT> loaded[Op::MEMBERS] = {};
 
   PG_DEVICE Fragment() {}
 
+  // `stage` is in bytes.
   PG_DEVICE Fragment(int stage, u32 first_offset, int k_start) {
-    PG_UNROLL for (int load = 0; load < COUNT / Op::VECTOR; ++load) {
-      const u32 mn = Op::load_mn(load), k = k_start + Op::load_k(load);
-      const u32 step = Op::K_MAJOR ? tile_offset<Op>(mn, k) : tile_offset<Op>(k, mn);
-      // Within a line the swizzle makes offsets combine by XOR. Whole lines add, which costs
-      // nothing: the compiler folds them into the instruction.
-      const u32 offset = (first_offset ^ step % 128) + step / 128 * 128;
-      loaded.put(load * Op::VECTOR, read(stage * STAGE_BYTES + Op::OFFSET + offset));
+    PG_UNROLL for (int member = 0; member < Op::MEMBERS; ++member) {
+      PG_UNROLL for (int load = 0; load < COUNT / Op::VECTOR; ++load) {
+        const u32 step = offset_of<Op>(Op::load_mn(load), k_start + Op::load_k(load));
+        // Within a line the swizzle makes offsets combine by XOR. Whole lines add, which costs
+        // nothing: the compiler folds them into the instruction.
+        const u32 offset = (first_offset ^ step % 128) + step / 128 * 128;
+        loaded[member].put(load * Op::VECTOR, read(stage + Op::start(member) + offset));
+      }
     }
   }
 
@@ -42,16 +47,17 @@ struct Fragment {
   }
 
   // The instruction's operand for one tile of the warp and one step along k.
-  PG_DEVICE Input input(int tile, int step) const {
-    const int first = (tile * FRAGMENT_STEPS + step) * Op::ELEMENTS;
+  PG_DEVICE Input input(int member, int tile, int step) const {
+    const Pack<T, COUNT>& own = loaded[member % Op::MEMBERS];
+    const int first = (tile * Op::STEPS + step) * Op::ELEMENTS;
     Input result = {};
     if constexpr (Op::WHOLE_WORDS) {
       PG_UNROLL for (int i = 0; i < Op::ELEMENTS; i += Input::PER_WORD) {
-        result.put(i, loaded.template part<Input::PER_WORD>(Op::loaded_at(first + i)));
+        result.put(i, own.template part<Input::PER_WORD>(Op::loaded_at(first + i)));
       }
     } else {
       PG_UNROLL for (int i = 0; i < Op::ELEMENTS; ++i) {
-        const auto rounded = convert<typename Op::Rounded>(loaded.get(Op::loaded_at(first + i)));
+        const auto rounded = convert<typename Op::Rounded>(own.get(Op::loaded_at(first + i)));
         result.put(i, widen<typename Op::Input>(Op::CONJUGATE ? conjugate(rounded) : rounded));
       }
     }

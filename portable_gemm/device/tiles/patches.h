@@ -46,3 +46,24 @@ struct Patches {
     return u32(corner.y) + way.y < u32(y.size) && u32(corner.x) + way.x < u32(x.size);
   }
 };
+
+// A Copier's reader. What depends on the row alone is the same for every tile of k, so the compiler
+// takes it out of the main loop.
+template <class Op>
+struct PatchReader {
+  const char* images;
+  const Patches& patches;
+  u32 first_row, rows, k, k_end;
+
+  PG_DEVICE Source at(int /*member*/, int outer, int inner) const {
+    u32 tap = k + inner;
+    const u32 channel = patches.channels.take_remainder(tap);
+    const Pixel corner = patches.corner(smaller(first_row + outer, rows - 1));
+    const Pixel way = patches.to_tap(tap);
+    return {images + patches.offset(corner) +
+                (patches.offset(way) + channel * sizeof(typename Op::Stored)),
+            k + inner < k_end && patches.in_image(corner, way)};
+  }
+
+  PG_DEVICE void next_tile() { k += Op::INNER; }
+};

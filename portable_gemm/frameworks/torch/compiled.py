@@ -92,14 +92,14 @@ def _is_private(node: Node) -> bool:
 
 def _restore_strides(graph: Graph, convolutions: list[Node]) -> None:
     """Channels stay last from one convolution to the next. All else gets the traced strides."""
-    turned = set(convolutions)
+    channels_last = set(convolutions)
     for node in list(graph.nodes):
-        sources = [each for each in node.all_input_nodes if each in turned]
+        sources = [each for each in node.all_input_nodes if each in channels_last]
         # Nodes with no traced value, and the convolutions, are the fusion's own.
-        if not sources or node in turned or ("val" not in node.meta and node.op != "output"):
+        if not sources or node in channels_last or ("val" not in node.meta and node.op != "output"):
             continue
         if node.target in _KEEP_LAYOUT or torch.Tag.pointwise in getattr(node.target, "tags", ()):
-            turned.add(node)
+            channels_last.add(node)
             continue
         for source in sources:
             with graph.inserting_before(node):

@@ -54,7 +54,7 @@ class _Fusion:
 
 def fuse(graph: Graph) -> list[Node]:
     """Returns the results of convolutions, which now have their channels last."""
-    norms, turned = NormTable(graph), []
+    norms, convolutions = NormTable(graph), []
     for node in list(graph.nodes):
         if not _is_ours(node):
             continue
@@ -67,9 +67,9 @@ def fuse(graph: Graph) -> list[Node]:
         fusion.end.replace_all_uses_with(result)
         for step in sorted({*fusion.steps, node}, reverse=True):
             graph.erase_node(step)
-        turned += [result] * is_convolution
+        convolutions += [result] * is_convolution
     norms.finish()
-    return turned
+    return convolutions
 
 
 def _is_ours(node: Node) -> bool:

@@ -5,6 +5,7 @@
 
 #define PG_EMULATOR 1
 #define PG_UNROLL
+#define PG_UNROLL_BY(count)
 #define PG_ROLLED
 #define PG_WATCH_GLOBAL(address, bytes, writes) pg_emu_watch_global(address, bytes, writes)
 #define PG_WATCH_SHARED(offset, bytes, writes) pg_emu_watch_shared(offset, bytes, writes)

@@ -6,6 +6,7 @@ inline void __builtin_amdgcn_s_barrier() { pg_emu_block_barrier(); }
 inline void __builtin_amdgcn_fence(int, const char* scope) {
   if (!__builtin_strcmp(scope, "agent")) pg_emu_device_fence();
 }
+inline int __builtin_amdgcn_ds_bpermute(int byte, int x) { return pg_emu_shuffle(x, byte / 4); }
 inline float __builtin_amdgcn_rcpf(float x) { return 1 / x; }
 
 #define PG_MATRIX_BUILTIN(builtin, Sums, Operand, instruction, ...) \

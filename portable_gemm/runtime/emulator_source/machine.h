@@ -276,12 +276,11 @@ void pg_emu_cluster_barrier() {
 }
 
 unsigned pg_emu_shuffle(unsigned value, int from_lane) {
-  self().out = &value;
+  struct Exchange { unsigned given, from_lane, taken; } own = {value, unsigned(from_lane)};
+  self().out = &own;
   wave_collective([&](Fiber* lanes) {
-    const unsigned chosen = *static_cast<unsigned*>(lanes[from_lane].out);
-    for (int i = 0; i < machine->launch.wave_size; ++i) {
-      *static_cast<unsigned*>(lanes[i].out) = chosen;
-    }
+    const auto of = [&](int lane) { return static_cast<Exchange*>(lanes[lane].out); };
+    for (int i = 0; i < machine->launch.wave_size; ++i) of(i)->taken = of(of(i)->from_lane)->given;
   });
-  return value;
+  return own.taken;
 }

@@ -16,9 +16,10 @@ if [ "$architecture" != "@ARCHITECTURE@" ]; then
   echo "error: unknown architecture $architecture"
   exit 1
 fi
+threads=$(sed -n 's/^PG_KERNEL(\(.*\)) void.*/\1/p' "$source")
 cat "@PRELUDE@" "$source" - <<END | c++ -x c++ @FLAGS@ - -o "$output"
 PG_EMU_ENTRY(pg::portable_gemm)
 #pragma GCC visibility pop
 extern "C" const char standin_architecture[] = "$architecture";
-extern "C" const int standin_threads = pg::THREADS;
+namespace pg { extern "C" const int standin_threads = $threads; }
 END

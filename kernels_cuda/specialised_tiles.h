@@ -1,0 +1,139 @@
+// Hopper's building blocks for the product whose traits are P: TMA fills a ring of stages, and a
+// consumer warpgroup multiplies from it with wgmma.
+
+// Shared memory holds the stages, then any buffers of the result, then these barriers.
+template <class P>
+struct Barriers {
+  static PG_DEVICE int full(int stage) { return P::BARRIER_OFFSET + 16 * stage; }
+  static PG_DEVICE int empty(int stage) { return full(stage) + 8; }
+  static PG_DEVICE int turn(u32 consumer) { return full(P::STAGES) + 8 * consumer; }
+};
+
+// A tile lies in shared memory as panels of OUTER rows by 128 bytes. SHARERS blocks need it; this
+// one loads the rows of part `share` for all those in `ranks`. Each member of a pair has a map.
+template <class P, class Op, int SHARERS>
+PG_DEVICE void load_tile(const TensorMap* maps, const Place& strides, const Work& work, s32 mn,
+                         s32 k, int stage, u32 share, u16 ranks) {
+  constexpr int PANEL = 128 / sizeof(typename Op::Element), PANELS = Op::INNER / PANEL;
+  constexpr int ROWS = Op::OUTER / SHARERS;
+  PG_UNROLL for (int panel = 0; panel < Op::MEMBERS * PANELS; ++panel) {
+    // A tensor map has no zero strides: a broadcast batch is one matrix there.
+    const Box box = {(Op::K_MAJOR ? k : mn) + panel % PANELS * PANEL,
+                     (Op::K_MAJOR ? mn : k) + s32(share) * ROWS,
+                     strides.inner_batch ? s32(work.inner_batch) : 0,
+                     strides.outer_batch ? s32(work.outer_batch) : 0};
+    const int to = stage * P::STAGE_BYTES + Op::start(0) + (panel * Op::OUTER + share * ROWS) * 128;
+    if constexpr (SHARERS == 1) load_box(to, maps[panel / PANELS], box, Barriers<P>::full(stage));
+    else multicast_box(to, maps[panel / PANELS], box, Barriers<P>::full(stage), ranks);
+  }
+}
+
+// Tells wgmma where the part of a tile that starts at (mn, k) lies. In either layout, 64 rows of A
+// take 64 times 128 bytes.
+template <class Op>
+PG_DEVICE u64 describe(u32 tile, u32 mn, u32 k) {
+  constexpr u64 SWIZZLE_128 = 1, EIGHT_ROWS = 8 * 128;
+  constexpr u64 PANEL_BYTES = Op::K_MAJOR ? 0 : Op::OUTER * 128;
+  const u32 offset = mn * 128 + k * (Op::K_MAJOR ? sizeof(typename Op::Element) : 128);
+  return SWIZZLE_128 << 62 | EIGHT_ROWS / 16 << 32 |
+         tile + u32(PANEL_BYTES / 16 << 16 | offset / 16);
+}
+
+// wgmma takes addresses in units of 16 bytes, from registers that a whole warp shares. Taking them
+// from lane 0 tells the compiler that they are such, so that it moves them there once for each
+// stage.
+template <class P>
+struct StageAddress {
+  u32 a, b;
+
+  PG_DEVICE StageAddress(int stage, u32 row) {
+    // Only the low 18 bits are the address within this block; higher ones name the block.
+    const u32 start = (shared_address(0) & 0x3ffff) + stage * P::STAGE_BYTES;
+    b = shuffle((start + P::B::start(0)) / 16, 0);
+    a = P::WARPS_M == 1 ? b - P::B::start(0) / 16 : shuffle((start + row * 128) / 16, 0);
+  }
+};
+
+// A consumer's sums: for each 64 rows, each plane's. One instruction spans both members of a pair
+// for B, since their tiles lie side by side.
+template <class P>
+struct GroupAccumulator {
+  using Mma = typename P::Mma;
+  static constexpr int BANDS = P::WARP_M / Mma::M, IN_BAND = P::WARP_N / Mma::N * Mma::SUMS;
+
+  typename Mma::Sum registers[BANDS * P::PLANES * IN_BAND];
+
+  PG_DEVICE typename P::Total at(int band, int i) const {
+    const auto* sums = registers + band * P::PLANES * IN_BAND;
+    if constexpr (P::PLANES == 2) return {sums[i], sums[IN_BAND + i]};
+    else return sums[i];
+  }
+
+  // Issues one instruction along k for each band.
+  PG_DEVICE void multiply(StageAddress<P> stage, int a_k, int b_k, bool accumulate) {
+    PG_UNROLL for (int i = 0; i < BANDS * P::A::MEMBERS; ++i) {
+      const int row = i % P::A::MEMBERS * P::TILE_M + i / P::A::MEMBERS * Mma::M;
+      Mma::multiply(registers + i * P::B::MEMBERS * IN_BAND,
+                    describe<typename P::A>(stage.a, row, a_k),
+                    describe<typename P::B>(stage.b, 0, b_k), accumulate);
+    }
+  }
+
+  PG_DEVICE void finish_multiplies() {
+    wait_for_multiplies<0>();
+    PG_UNROLL for (auto& sum : registers) pin(sum);
+  }
+};
+
+// Every producer in the cluster may write to this block's stage, so each must hear that it is free.
+template <class P>
+PG_DEVICE void release(int stage, u32 lane) {
+  if (lane >= P::CLUSTER_M * P::CLUSTER_N) return;
+  if constexpr (P::CLUSTER_M * P::CLUSTER_N == 1) arrive(Barriers<P>::empty(stage));
+  else arrive_in_block(Barriers<P>::empty(stage), lane);
+}
+
+// One stage's multiplies stay in flight while the next stage's are issued. Returns the last stage,
+// which is still in use.
+template <class P>
+PG_DEVICE int multiply_tile(GroupAccumulator<P>& sums, Ring<P::STAGES>& ring, int steps, u32 row,
+                            u32 lane) {
+  int in_use = -1;
+  PG_ROLLED for (int step = 0; step < steps; ++step, ring.advance()) {
+    const StageAddress<P> stage(ring.stage, row);
+    wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
+    begin_multiplies();
+    PG_UNROLL for (int k = 0; k < P::TILE_K; k += P::Mma::K) {
+      sums.multiply(stage, k, k, /*accumulate=*/k > 0 || step > 0);
+    }
+    commit_multiplies();
+    wait_for_multiplies<1>();
+    if (step > 0) release<P>(in_use, lane);
+    in_use = ring.stage;
+  }
+  return in_use;
+}
+
+// A stage's rows hold high parts and then low parts. The small terms come first, and the running
+// sum stays outside the tensor core, which truncates as it adds.
+template <class P>
+PG_DEVICE void multiply_tile_in_three_passes(GroupAccumulator<P>& sums, Ring<P::STAGES>& ring,
+                                             int steps, u32 row, u32 lane) {
+  constexpr int LOW = P::TILE_K / 2, COUNT = sizeof(sums) / sizeof(f32);
+  GroupAccumulator<P> product = {};
+  sums = {};
+  PG_ROLLED for (int step = 0; step < steps; ++step, ring.advance()) {
+    const StageAddress<P> stage(ring.stage, row);
+    wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
+    begin_multiplies();
+    PG_UNROLL for (int pass = 0; pass < 3; ++pass) {
+      PG_UNROLL for (int k = 0; k < LOW; k += P::Mma::K) {
+        product.multiply(stage, k + LOW * (pass == 0), k + LOW * (pass == 1), pass + k > 0);
+      }
+    }
+    commit_multiplies();
+    product.finish_multiplies();
+    release<P>(ring.stage, lane);
+    PG_UNROLL for (int i = 0; i < COUNT; ++i) sums.registers[i] += product.registers[i];
+  }
+}

@@ -1,0 +1,74 @@
+// The main loop of every target: a block computes one tile of the result, each warp a part of it.
+
+template <class P>
+struct WarpPlace {
+  u32 lane = thread_index() % WAVE, index = thread_index() / WAVE;
+  // These count warps.
+  u32 m = index % P::WARPS_M, n = index / P::WARPS_M % P::WARPS_N;
+  u32 k = P::WARPS_K == 1 ? 0 : index / (P::WARPS_M * P::WARPS_N);
+};
+
+// Adds `steps` tiles of k to a plane. It ends on a barrier, so its stages are then free.
+template <class P, class ReaderA, class ReaderB>
+PG_DEVICE void main_loop(Accumulator<P>& sums, int plane, const ReaderA& a_reader,
+                         const ReaderB& b_reader, u32 steps, const WarpPlace<P>& warp) {
+  using A = typename P::A;
+  using B = typename P::B;
+  struct Fragments { Fragment<A> a; Fragment<B> b; };
+  // How many tiles the copies run ahead. With one stage, registers serve as the second.
+  constexpr int AHEAD = larger(P::STAGES - 1, 1), FRAGMENT_K = A::STEPS * P::Mma::K;
+  Copier<A, P::THREADS, ReaderA> a = {a_reader};
+  Copier<B, P::THREADS, ReaderB> b = {b_reader};
+  const u32 a_offset = lane_offset<A>(warp.lane, warp.m * P::WARP_M, warp.k * P::WARP_K);
+  const u32 b_offset = lane_offset<B>(warp.lane, warp.n * P::WARP_N, warp.k * P::WARP_K);
+
+  // Tiles past the end of k are copied like any other: they read nothing and hold zeros.
+  const auto start_copies = [&](int stage) {
+    a.start(stage * P::STAGE_BYTES);
+    b.start(stage * P::STAGE_BYTES);
+    commit_copies();
+  };
+  const auto finish_copies = [&](int stage) {
+    a.finish(stage * P::STAGE_BYTES);
+    b.finish(stage * P::STAGE_BYTES);
+  };
+  PG_ROLLED for (int stage = 0; stage < AHEAD; ++stage) {
+    start_copies(stage);
+    finish_copies(stage);
+  }
+
+  Ring<P::STAGES> reading;
+  int writing = P::STAGES - 1;
+  const auto wait_for_stage = [&] {
+    wait_for_copies<AHEAD - 1>();
+    block_barrier();  // The stage to read is complete, and no warp still reads the one to write.
+  };
+  const auto next_stage = [&] {
+    if constexpr (P::STAGES == 1) block_barrier();
+    finish_copies(writing);
+    writing = reading.stage;
+    reading.advance();
+    wait_for_stage();
+  };
+  const auto load = [&](int k) {
+    const int stage = reading.stage * P::STAGE_BYTES;
+    return Fragments{{stage, a_offset, k}, {stage, b_offset, k}};
+  };
+
+  wait_for_stage();
+  Fragments next;
+  if constexpr (P::PREFETCHES) next = load(0);
+  PG_ROLLED for (; steps > 0; --steps) {
+    start_copies(writing);
+    PG_UNROLL_BY(P::UNROLLED_FRAGMENTS) for (int k = 0; k < P::WARP_K; k += FRAGMENT_K) {
+      // Loaded one ahead, fragments leave a warp work to do across the barrier, at a cost in
+      // registers.
+      const Fragments now = P::PREFETCHES ? next : load(k);
+      if (P::PREFETCHES && k + FRAGMENT_K == P::WARP_K) next_stage();
+      if (P::PREFETCHES) next = load((k + FRAGMENT_K) % P::WARP_K);
+      sums.add_product(now.a, now.b, plane);
+    }
+    if (!P::PREFETCHES) next_stage();
+  }
+  wait_for_copies<0>();
+}

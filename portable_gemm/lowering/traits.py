@@ -1,0 +1,193 @@
+"""Prints the structs of types, constants and index functions that the tile templates take."""
+
+import textwrap
+from collections.abc import Sequence
+from math import prod
+
+from portable_gemm.description.elements import ElementType
+from portable_gemm.description.instruction import Instruction
+from portable_gemm.description.kernel import SPLIT_K_MODES
+from portable_gemm.description.schedule import STORE_BUFFERS, STORE_ROWS, VECTOR_BYTES, Schedule
+from portable_gemm.lowering.fragments import Loads, Side, plan_loads, sides
+from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
+from portable_gemm.lowering.wrappers import (
+    device_name,
+    sum_registers,
+    warp_wrapper,
+    warpgroup_wrapper,
+)
+
+MAX_UNROLLED_BYTES = 8192  # Of sums that one lane updates in a tile of k.
+
+
+def struct(name: str, *members: str) -> str:
+    body = textwrap.indent("\n".join(members), "  ")
+    return f"struct {name} {{\n{body}\n}};"
+
+
+def constants(**values: int) -> str:
+    """One declaration; the values are all numbers or all flags."""
+    kind = "bool" if all(isinstance(value, bool) for value in values.values()) else "int"
+    listed = ", ".join(f"{name} = {str(value).lower()}" for name, value in values.items())
+    return f"static constexpr {kind} {listed};"
+
+
+def types(**named: ElementType | str) -> str:
+    spelt = {name: x if isinstance(x, str) else device_name(x) for name, x in named.items()}
+    return "\n".join(f"using {name} = {each};" for name, each in spelt.items())
+
+
+def stored_name(element: ElementType, has_two_planes: bool) -> str:
+    return f"TwoPlanes<{element}>" if has_two_planes else device_name(element)
+
+
+def total_name(schedule: Schedule) -> str:
+    """What the epilogue is handed for each element."""
+    sums = device_name(schedule.instruction.accumulator)
+    return sums if schedule.planes == 1 else f"{'Complex' if schedule.planar else 'Pair'}<{sums}>"
+
+
+def product_traits(schedule: Schedule, name: str = "Product") -> str:
+    kernel = schedule.kernel
+    split_k = (kernel.split_k_mode or SPLIT_K_MODES[0]).upper()
+    return struct(
+        name,
+        types(Total=total_name(schedule)),
+        constants(THREADS=schedule.threads, PLANES=schedule.planes),
+        _shape("TILE_", schedule.tile),
+        _shape("WARP_", schedule.warp),
+        _shape("WARPS_", schedule.warps),
+        _shape("CLUSTER_", kernel.cluster),
+        constants(STAGES=kernel.stages, STAGE_BYTES=schedule.stage_bytes),
+        constants(THREE_PASSES=schedule.three_passes),
+        f"static constexpr SplitK SPLIT_K = {split_k};",
+        *(_specialised_members if schedule.specialised else _warp_members)(schedule),
+    )
+
+
+def instruction_traits(instruction: Instruction, multiply: str = "") -> str:
+    layout, registers = instruction.c, sum_registers(instruction)
+    places = (
+        index_function(
+            f"sum_{axis}",
+            ["lane", "i"],
+            coordinate("lane", layout.lane, axis) + coordinate("i", layout.element, axis),
+        )
+        for axis in "mn"
+    )
+    register = "Sum" if layout.elements == registers else "HalfPair"
+    return struct(
+        "Mma",
+        types(Sum=instruction.accumulator, Register=register),
+        _shape("", instruction.in_units().shape),
+        constants(SUMS=layout.elements, REGISTERS=registers),
+        f"// Where a lane's sums lie in the instruction's tile: {layout}",
+        *places,
+        multiply or warp_wrapper(instruction),
+    )
+
+
+def _shape(prefix: str, extents: Sequence[int]) -> str:
+    return constants(**{prefix + axis: x for axis, x in zip("MNK", extents, strict=False)})
+
+
+def _specialised_members(schedule: Schedule) -> list[str]:
+    return [
+        constants(CONSUMERS=schedule.consumers, BARRIER_OFFSET=schedule.barrier_offset),
+        constants(STORE_ROWS=STORE_ROWS, STORE_BUFFERS=STORE_BUFFERS),
+        constants(PING_PONG=schedule.kernel.ping_pong, STAGES_RESULT=schedule.stages_result),
+        constants(STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map),
+        instruction_traits(schedule.instruction, warpgroup_wrapper(schedule)),
+        *(_operand_traits(schedule, side) for side in sides(schedule)),
+    ]
+
+
+def _warp_members(schedule: Schedule) -> list[str]:
+    steps, *loads = plan_loads(schedule)
+    fragments = schedule.kernel.warp[2] // (steps * schedule.instruction.shape[2])
+    return [
+        constants(IS_ARRAY=schedule.kernel.kind == "array", IS_PLANAR=schedule.planar),
+        constants(PREFETCHES=fragments > 1 and _has_spare_registers(schedule)),
+        constants(UNROLLED_FRAGMENTS=1 if _stays_rolled(schedule) else fragments),
+        constants(RESULT_ROW_MAJOR=schedule.result.row_major),
+        constants(RESULT_RUN=schedule.run[0], STAGING_PITCH=schedule.staging_shape[1]),
+        instruction_traits(schedule.instruction),
+        *(
+            _operand_traits(schedule, side, *_copying(schedule, side), *_loading(side, x, steps))
+            for side, x in zip(sides(schedule), loads, strict=True)
+        ),
+    ]
+
+
+def _stays_rolled(schedule: Schedule) -> bool:
+    """Unrolled, a long SIMT loop over k would take the compiler tens of seconds.
+
+    And where copies pass through registers, it would leave too few for them.
+    """
+    updated = schedule.sums_per_lane * schedule.warp[2] * schedule.total_bytes
+    return schedule.instruction.op_class == "simt" and (
+        updated > MAX_UNROLLED_BYTES or "async_copy" not in schedule.target.features
+    )
+
+
+def _has_spare_registers(schedule: Schedule) -> bool:
+    """Only the lean 16-bit kernels have room for a second set of fragments."""
+    widths = (elements * schedule.a.type.size for elements in schedule.alignment[:2])
+    return (
+        schedule.instruction.op_class != "simt"
+        and schedule.kernel.kind in ("plain", "convolution")
+        and schedule.a.type.size == 2
+        and min(widths) == VECTOR_BYTES
+    )
+
+
+def _operand_traits(schedule: Schedule, side: Side, *further: str) -> str:
+    is_b, size = side.axis == "n", prod(side.tile) * side.element.size
+    members = schedule.members[is_b]
+    start = schedule.stage_bytes - members * size if is_b else 0
+    return struct(
+        "AB"[is_b],
+        types(Stored=side.stored, Element=side.element),
+        constants(K_MAJOR=side.k_major),
+        constants(OUTER=side.outer, INNER=side.inner, MEMBERS=members),
+        index_function("start", ["member"], [str(start), f"member * {size}"]) + "  // In a stage.",
+        *further,
+    )
+
+
+def _copying(schedule: Schedule, side: Side) -> list[str]:
+    alignment = schedule.alignment[side.axis == "n"]
+    is_async = (
+        "async_copy" in schedule.target.features
+        and schedule.kernel.stages > 1  # It writes a stage at once, so another must be in use.
+        and side.stored is side.element
+        and alignment * side.element.size >= 4  # The narrowest asynchronous copy.
+    )
+    return [
+        constants(ALIGNMENT=alignment, PANEL_BYTES=side.panel_bytes, INTERLEAVE=side.interleave),
+        constants(ASYNC=is_async, CONJUGATE=side.conjugate),
+    ]
+
+
+def _loading(side: Side, loads: Loads, steps: int) -> list[str]:
+    in_word = side.bits_in_word
+    words_stay_whole = loads.loaded_at[:in_word] == tuple(range(in_word)) and not side.converts
+    words_stay_whole &= loads.layout.elements >= 1 << in_word
+    tiles = side.warp[0] // side.instruction[0]
+    groups = [f"load / {1 << len(loads.load)} * {loads.group}"] * (loads.group < side.warp[0])
+    functions = [
+        ("swizzle", "outer", move_bits("outer", loads.swizzle)),
+        ("lane_mn", "lane", coordinate("lane", loads.lane, side.axis)),
+        ("lane_k", "lane", coordinate("lane", loads.lane, "k")),
+        ("load_mn", "load", groups + coordinate("load", loads.load, side.axis)),
+        ("load_k", "load", coordinate("load", loads.load, "k")),
+        ("loaded_at", "i", permutation("i", loads.loaded_at)),
+        ("position", "mn", permutation("mn", loads.position)),
+    ]
+    return [
+        f"// The instruction takes it as: {loads.layout}",
+        types(Rounded=side.rounded, Input=side.input),
+        constants(TILES=tiles, STEPS=steps, ELEMENTS=loads.layout.elements, VECTOR=loads.vector),
+        constants(BY_MATRIX=loads.by_matrix, WHOLE_WORDS=words_stay_whole),
+        *(index_function(name, [given], terms) for name, given, terms in functions),
+    ]

@@ -1,0 +1,64 @@
+"""Plans `gemm`, from views of its arrays."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from portable_gemm.arrays.views import View, dense_view
+from portable_gemm.description.elements import ElementType
+from portable_gemm.description.kernel import Kernel, compute_type, operands
+from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, is_pair, paired, with_extras
+from portable_gemm.planning.launch import Steps
+from portable_gemm.planning.options import Options, result_type, with_epilogue_types
+from portable_gemm.planning.planner import Planner
+from portable_gemm.planning.problem import FIRST_EXTRA, AtMost, Problem, planned_alike
+from portable_gemm.planning.select import general_kernel, kernel_for, tuned_choice
+from portable_gemm.planning.shapes import make_problem, result_shape
+from portable_gemm.runtime.selection import Location
+
+
+class Planned(NamedTuple):
+    steps: Steps
+    problem: Problem  # Simplified.
+    kernel: Kernel | None  # None for the depthwise kernel, which has no tiles to describe.
+    compute: ElementType  # The type of alpha and beta.
+    rows: int = 0  # What the problem's m stands for, if that is an AtMost.
+
+
+def result_view(a: View, b: View, out: View | None, options: Options) -> View:
+    element = result_type(options, a.type, out.type if out else None)
+    column_major = options.kernel is not None and not operands(options.kernel)[2].row_major
+    return out or dense_view(element, result_shape(a, b), column_major)
+
+
+def plan_product(views: Sequence[Any], options: Options, location: Location) -> Planned:
+    """`views` has one for each slot. If it can, the plan serves neighbouring numbers of rows."""
+    problem = _problem_of(views, options)
+    rows, alike = problem.m, planned_alike(problem.m)
+    if problem.may_round_rows and not tuned_choice(problem, options, location, alike):
+        problem, tuned = problem.with_rows(AtMost(alike[-1])), None
+    else:
+        tuned = tuned_choice(problem, options, location, [rows])
+    kernel = tuned or kernel_for([problem], options, location.target)
+    typed = with_epilogue_types(kernel, problem)
+    steps = Planner(location).add_product(problem, typed, options.split_k).finished()
+    return Planned(steps, problem, kernel, compute_type(typed), rows)
+
+
+def plan_general(views: Sequence[Any], options: Options, location: Location) -> Planned:
+    """With the one slow kernel that serves every size and layout of these types."""
+    problem = _problem_of(views, options)
+    kernel = general_kernel(problem, options, location.target)
+    steps = Planner(location, is_general=True).add_product(problem, kernel, 1).finished()
+    return Planned(steps, problem, kernel, compute_type(kernel))
+
+
+def _problem_of(views: Sequence[Any], options: Options) -> Problem:
+    a, b, c, bias, d = views[:FIRST_EXTRA]
+    problem = make_problem(a, b, c, bias, d)
+    if is_pair(options.epilogue):
+        second = make_problem(a, views[PAIRED_B], None, views[PAIRED_BIAS], d)
+        problem = paired(problem, second._replace(b=second.b._replace(slot=PAIRED_B)))
+    if options.epilogue:
+        like_c: Any = lambda _, view: make_problem(a, b, view, None, d).c  # noqa: E731
+        problem = with_extras(problem, options.epilogue, views, like_c)
+    return problem.simplified()
