@@ -16,8 +16,7 @@ PG_DEVICE s64 first_index(const Arguments& args) {
 }
 PG_DEVICE s64 index_step(const Arguments& args) { return u64(args.blocks) / CLUSTER_BLOCKS; }
 
-PG_DEVICE void produce(const SpecialisedArguments& maps) {
-  const Arguments& args = maps.common;
+PG_DEVICE void produce(const Arguments& args) {
   const u32 rank = cluster_rank(), rank_m = rank % P::CLUSTER_M, rank_n = rank / P::CLUSTER_M;
   const u16 same_rows = (1 | 1 << P::CLUSTER_M) << rank_m;
   const u16 same_columns = 3 << rank_n * P::CLUSTER_M;
@@ -30,10 +29,10 @@ PG_DEVICE void produce(const SpecialisedArguments& maps) {
     PG_ROLLED for (s32 k = work.k; k < k_end; k += P::TILE_K, ring.advance()) {
       wait_for_phase(Barriers<P>::empty(ring.stage), ring.lap ^ 1);  // The first lap does not wait.
       arrive_and_expect(Barriers<P>::full(ring.stage), P::STAGE_BYTES);
-      load_tile<P, P::A, P::CLUSTER_N>(maps.a, args.a.strides, work, work.m, k, ring.stage, rank_n,
-                                       same_rows);
-      load_tile<P, P::B, P::CLUSTER_M>(maps.b, args.b.strides, work, work.n, k, ring.stage, rank_m,
-                                       same_columns);
+      load_tile<P, P::A, P::CLUSTER_N>(args.a_maps, args.a.strides, work, work.m, k, ring.stage,
+                                       rank_n, same_rows);
+      load_tile<P, P::B, P::CLUSTER_M>(args.b_maps, args.b.strides, work, work.n, k, ring.stage,
+                                       rank_m, same_columns);
     }
     index += index_step(args);
     work = locate_work<P>(args, index, rank);
@@ -51,14 +50,13 @@ struct OneWarp {
   PG_DEVICE u32 share(u32 value) const { return shuffle(value, 0); }
 };
 
-PG_DEVICE void consume(const SpecialisedArguments& maps, u32 warp, u32 lane) {
-  const Arguments& args = maps.common;
+PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
   const u32 consumer = warp / 4, row = warp % TEAM_WARPS / 4 * P::WARP_M;
   s64 index = first_index(args);
   Work next = locate_work<P>(args, index, cluster_rank());
   wait_for_earlier_kernels();
   const Epilogue epilogue = {args};
-  TileWriter<P, Epilogue> writer = {maps.d[0], epilogue, warp, lane};
+  TileWriter<P, Epilogue> writer = {args.d_maps[0], epilogue, warp, lane};
   Ring<P::STAGES> ring;
   GroupAccumulator<P> sums = {};  // They stay zero only if alpha is, and then for every tile.
   for (u32 turn = 0; index < args.end_work; ++turn) {
@@ -92,14 +90,13 @@ PG_DEVICE void meet() {
   else cluster_barrier();
 }
 
-PG_KERNEL(P::THREADS) PG_CLUSTER
-void portable_gemm(const __grid_constant__ SpecialisedArguments args) {
+PG_KERNEL(P::THREADS) PG_CLUSTER void portable_gemm(const __grid_constant__ Arguments args) {
   // Taken from lane 0 so that the compiler knows it to be the same throughout a warp.
   const u32 warp = shuffle(thread_index() / WAVE, 0), lane = thread_index() % WAVE;
   if (thread_index() == 0) {
-    for (const TensorMap& map : args.a) prefetch_tensor_map(map);
-    for (const TensorMap& map : args.b) prefetch_tensor_map(map);
-    if (P::STORES_BY_TENSOR_MAP) prefetch_tensor_map(args.d[0]);
+    for (const TensorMap& map : args.a_maps) prefetch_tensor_map(map);
+    for (const TensorMap& map : args.b_maps) prefetch_tensor_map(map);
+    if (P::STORES_BY_TENSOR_MAP) prefetch_tensor_map(args.d_maps[0]);
     for (int stage = 0; stage < P::STAGES; ++stage) {
       init_barrier(Barriers<P>::full(stage), 1);
       init_barrier(Barriers<P>::empty(stage), TEAM_WARPS * CLUSTER_BLOCKS);

@@ -59,8 +59,8 @@ struct TileWriter {
   }
 
   PG_DEVICE void write_piece(const Pack<Result, COUNT>& values, const Place& corner) {
-    const int buffer =
-        P::STAGES * P::STAGE_BYTES + (warp * BUFFERS + pieces_written++ % BUFFERS) * ROWS * 128;
+    const int buffer = P::OFFSET + P::STAGES * P::STAGE_BYTES +
+                       (warp * BUFFERS + pieces_written++ % BUFFERS) * ROWS * 128;
     if (P::STORES_BY_TENSOR_MAP) wait_for_stores<BUFFERS - 1>();
     warp_barrier();
     stage(buffer, values);

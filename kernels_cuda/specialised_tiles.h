@@ -4,7 +4,7 @@
 // Shared memory holds the stages, then any buffers of the result, then these barriers.
 template <class P>
 struct Barriers {
-  static PG_DEVICE int full(int stage) { return P::BARRIER_OFFSET + 16 * stage; }
+  static PG_DEVICE int full(int stage) { return P::OFFSET + P::BARRIER_OFFSET + 16 * stage; }
   static PG_DEVICE int empty(int stage) { return full(stage) + 8; }
   static PG_DEVICE int turn(u32 consumer) { return full(P::STAGES) + 8 * consumer; }
 };
@@ -50,7 +50,8 @@ struct StageAddress {
     // Only the low 18 bits are the address within this block; higher ones name the block.
     const u32 start = (shared_address(0) & 0x3ffff) + stage * P::STAGE_BYTES;
     b = shuffle((start + P::B::start(0)) / 16, 0);
-    a = P::WARPS_M == 1 ? b - P::B::start(0) / 16 : shuffle((start + row * 128) / 16, 0);
+    a = P::WARPS_M == 1 ? b - (P::B::start(0) - P::A::start(0)) / 16
+                        : shuffle((start + P::A::start(0) + row * 128) / 16, 0);
   }
 };
 
@@ -62,6 +63,12 @@ struct GroupAccumulator {
   static constexpr int BANDS = P::WARP_M / Mma::M, IN_BAND = P::WARP_N / Mma::N * Mma::SUMS;
 
   typename Mma::Sum registers[BANDS * P::PLANES * IN_BAND];
+
+  // Where sum e of the instruction's tile (i, j) lies, for a thread of the warpgroup.
+  static PG_DEVICE u32 row(u32 thread, int i, int e) { return i * Mma::M + Mma::sum_m(thread, e); }
+  static PG_DEVICE u32 column(u32 thread, int j, int e) {
+    return j * Mma::N + Mma::sum_n(thread, e);
+  }
 
   PG_DEVICE typename P::Total at(int band, int i) const {
     const auto* sums = registers + band * P::PLANES * IN_BAND;

@@ -165,10 +165,14 @@ class Schedule:
     def stores_by_tensor_map(self) -> bool:
         return self.stages_result and self.alignment[2] * self.result.type.size == VECTOR_BYTES
 
+    def tile_bytes(self, is_b: int) -> int:
+        """Of one member of A or B, in shared memory."""
+        tile, element = self.kernel.threadblock, self.shared_type((self.a, self.b)[is_b])
+        return tile[is_b] * tile[2] * element.bits // 8
+
     @property
     def stage_bytes(self) -> int:
-        (m, n, k), (a_members, b_members) = self.tile, self.members
-        return (m * a_members + n * b_members) * k * self.shared_type(self.a).size
+        return sum(count * self.tile_bytes(is_b) for is_b, count in enumerate(self.members))
 
     @property
     def partial_bytes(self) -> int:

@@ -73,7 +73,6 @@ class Signature:
             arguments += (Argument("padding", Kind(f"char {{}}[{padding}]", f"{padding}x")),)
         self.name, self.arguments = name, arguments
         self.size = sum(argument.kind.packer.size for argument in arguments)
-        self.kind = Kind(f"{name} {{}}", f"{self.size}s")  # For use within another signature.
         self._names = {argument.name for argument in arguments}
 
     def declaration(self) -> str:

@@ -1,6 +1,7 @@
 """The kernels' signatures. device/arguments.h defines the kinds of argument that have methods."""
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,21 +12,6 @@ from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.signature import ADDRESS, SIZE, Argument, Kind, Signature, alike
 
 SENT_WORDS = 448  # Of 8 bytes. With the runtime's own, a launch's arguments stay within 4 KiB.
-
-
-class Extents(NamedTuple):
-    m: int = 0
-    n: int = 0
-    k: int = 0
-    outer_batches: int = 0
-    inner_batches: int = 0
-    slices: int = 0  # Of split-K.
-    slice_k: int = 0
-    tiles_m: int = 0  # In clusters, where there are clusters.
-    tiles_n: int = 0
-    first_work: int = 0  # Of this launch.
-    end_work: int = 0
-    blocks: int = 0
 
 
 class Slide(NamedTuple):
@@ -75,7 +61,10 @@ PRODUCT = Signature(
     Argument("partials", ADDRESS, "Split-K's sums, where the kernel adds the slices itself."),
     Argument("arrivals", Kind("u32* {}", "Q"), "How many slices of each tile are stored there."),
     Argument("table", Kind("const Arguments* {}", "Q"), "For an array: each problem's arguments."),
-    *alike(Extents._fields, SIZE),
+    *alike(("m", "n", "k", "outer_batches", "inner_batches"), SIZE),
+    *alike(("slices", "slice_k"), SIZE, "Split-K: how many slices, and the k that each covers."),
+    *alike(("tiles_m", "tiles_n"), SIZE, "In clusters, where there are clusters."),
+    *alike(("first_work", "end_work", "blocks"), SIZE, "This launch's work, and its grid."),
 )
 PROBE = Signature("Arguments", *alike("abd", ADDRESS))
 MESSAGE = Signature(
@@ -86,24 +75,19 @@ MESSAGE = Signature(
 )
 
 
-def product_signature(kernel: Kernel, is_convolution: bool = False) -> Signature:
-    """With whatever more the kernel's epilogue reads and writes."""
+def product_signature(kernel: Kernel, is_convolution: bool, maps: Sequence[int] = ()) -> Signature:
+    """With whatever more its epilogue needs, and so many tensor maps for A, B and the result."""
     ports = (inputs_of(kernel) | results_of(kernel)).items()
     usual = {argument.name for argument in PRODUCT.arguments}
+    kinds = (Kind(f"TensorMap {{}}[{count}]", f"{count * TENSOR_MAP_BYTES}s") for count in maps)
     return Signature(
         PRODUCT.name,
+        *map(Argument, ("a_maps", "b_maps", "d_maps"), kinds),
         *PRODUCT.arguments,
         *[Argument("patches", Kind("Patches {}", "3q8i12I"))] * is_convolution,
         *(Argument(name, MATRIX if x else SCALAR) for name, x in ports if name not in usual),
+        alignment=64 if maps else 8,
     )
-
-
-def specialised_signature(common: Signature, members: tuple[int, int]) -> Signature:
-    maps = (
-        Argument(name, Kind(f"TensorMap {{}}[{count}]", f"{count * TENSOR_MAP_BYTES}s"))
-        for name, count in zip("abd", (*members, 1), strict=True)
-    )
-    return Signature("SpecialisedArguments", *maps, Argument("common", common.kind), alignment=64)
 
 
 def pack_scalar(compute: ElementType, scalar: Scalar) -> bytes:

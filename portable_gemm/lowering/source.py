@@ -20,7 +20,6 @@ from portable_gemm.lowering.arguments import (
     PRODUCT,
     SENT_WORDS,
     product_signature,
-    specialised_signature,
 )
 from portable_gemm.lowering.epilogue import Accesses, epilogue_source, usual_accesses
 from portable_gemm.lowering.traits import (
@@ -49,7 +48,7 @@ class Program:
     source: str
     target: Target
     threads: int
-    signature: Signature = field(compare=False)  # Of its Arguments.
+    signature: Signature = field(compare=False)
     shared_bytes: int = 0
     cluster_blocks: int = 1
 
@@ -65,12 +64,12 @@ def lower(kernel: Kernel, target: str | os.PathLike[str]) -> str:
 def lower_gemm(schedule: Schedule, accesses: Accesses = ()) -> Program:
     kernel, blocks = schedule.kernel, prod(schedule.kernel.cluster)
     is_convolution = kernel.kind == "convolution"
-    signature = product_signature(kernel, is_convolution)
+    maps = (*schedule.members, 1) * schedule.specialised
+    signature = product_signature(kernel, is_convolution, maps)
     tiles = [*_epilogue_tiles(kernel, is_convolution), "ring", "tile_order", "slices"]
     generated = [signature.declaration()]
     if schedule.specialised:
         tiles += _SPECIALISED_TILES
-        generated.append(specialised_signature(signature, schedule.members).declaration())
         generated.append("#define PG_CLUSTER" + f" __cluster_dims__({blocks}, 1, 1)" * (blocks > 1))
     else:
         tiles += ["simt"] * (schedule.instruction.op_class == "simt") + list(WARP_TILES)

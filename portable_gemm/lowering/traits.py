@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Sequence
-from math import prod
 
 from portable_gemm.description.elements import ElementType
 from portable_gemm.description.instruction import Instruction
@@ -47,7 +46,8 @@ def total_name(schedule: Schedule) -> str:
     return sums if schedule.planes == 1 else f"{'Complex' if schedule.planar else 'Pair'}<{sums}>"
 
 
-def product_traits(schedule: Schedule, name: str = "Product") -> str:
+def product_traits(schedule: Schedule, name: str = "Product", offset: int = 0) -> str:
+    """Its shared memory starts at `offset`, a multiple of 1,024 bytes."""
     kernel = schedule.kernel
     split_k = (kernel.split_k_mode or SPLIT_K_MODES[0]).upper()
     return struct(
@@ -58,7 +58,7 @@ def product_traits(schedule: Schedule, name: str = "Product") -> str:
         _shape("WARP_", schedule.warp),
         _shape("WARPS_", schedule.warps),
         _shape("CLUSTER_", kernel.cluster),
-        constants(STAGES=kernel.stages, STAGE_BYTES=schedule.stage_bytes),
+        constants(OFFSET=offset, STAGES=kernel.stages, STAGE_BYTES=schedule.stage_bytes),
         constants(THREE_PASSES=schedule.three_passes),
         f"static constexpr SplitK SPLIT_K = {split_k};",
         *(_specialised_members if schedule.specialised else _warp_members)(schedule),
@@ -142,15 +142,15 @@ def _has_spare_registers(schedule: Schedule) -> bool:
 
 
 def _operand_traits(schedule: Schedule, side: Side, *further: str) -> str:
-    is_b, size = side.axis == "n", prod(side.tile) * side.element.size
-    members = schedule.members[is_b]
-    start = schedule.stage_bytes - members * size if is_b else 0
+    is_b = side.axis == "n"
+    size, members = schedule.tile_bytes(is_b), schedule.members[is_b]
+    start = f"OFFSET + {schedule.stage_bytes - members * size if is_b else 0}"
     return struct(
         "AB"[is_b],
         types(Stored=side.stored, Element=side.element),
         constants(K_MAJOR=side.k_major),
         constants(OUTER=side.outer, INNER=side.inner, MEMBERS=members),
-        index_function("start", ["member"], [str(start), f"member * {size}"]) + "  // In a stage.",
+        index_function("start", ["member"], [start, f"member * {size}"]) + "  // In stage 0.",
         *further,
     )
 

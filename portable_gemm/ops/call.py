@@ -15,7 +15,6 @@ from portable_gemm.lowering.arguments import pack_scalar
 from portable_gemm.ops.place import Place
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.planning.options import scalar_argument
-from portable_gemm.planning.problem import AtMost, Problem
 from portable_gemm.planning.product import Planned
 from portable_gemm.runtime.selection import Location
 
@@ -77,11 +76,6 @@ class Call:
     def result_types(self) -> tuple[ElementType, ...]:
         views: Any = self._route.views
         return tuple(views[slot].type for slot in self._operation.outputs)
-
-    @property
-    def problem(self) -> Problem:
-        problem = self.planned.problem
-        return problem.with_rows(self.planned.rows) if type(problem.m) is AtMost else problem
 
     def load(self) -> "Call":
         """Compiles its kernels. That must be done before it runs."""

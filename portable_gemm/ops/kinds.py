@@ -138,10 +138,7 @@ def _run(given: list[list[Any]], alpha: Any, beta: Any, options: Options) -> lis
 
 
 class Products(Operation):
-    """The entries of an array, or the two planes of a complex product.
-
-    If they `are_listed`, the first set's slots hold device arrays of all the entries' addresses.
-    """
+    """The entries of an array, or the two planes of a complex product."""
 
     def __init__(self, sets: int, options: Options, are_listed: bool = False) -> None:
         self.names = [f"{name}[{i}]" for i in range(sets) for name in NAMES]
@@ -164,9 +161,8 @@ class Products(Operation):
         if options.kind == "planar":
             planner.add_product(problems[0], kernel, options.split_k)
         else:
-            listed = [x and i for i, x in enumerate(views[:SET])] * self.are_listed
-            planner.add_array(problems, kernel, options.split_k or 1, listed)
-        return Planned(planner.finished(), problems[0], kernel, compute_type(kernel))
+            planner.add_array(problems, kernel, options.split_k or 1, self.are_listed)
+        return Planned(planner.finished(), compute_type(kernel), problems[0], kernel)
 
 
 def _check_types(views: Sequence[Any]) -> None:

@@ -15,7 +15,7 @@ from portable_gemm.ops.extras import plain_arrays
 from portable_gemm.ops.rows import family_of, rows_of
 from portable_gemm.planning.extras import extra_slots, result_slots
 from portable_gemm.planning.options import Keywords, Options, epilogue_type, parse_options
-from portable_gemm.planning.problem import OUT, A, AtMost, B, C
+from portable_gemm.planning.problem import OUT, A, B, C
 from portable_gemm.planning.product import Planned, plan_general, plan_product, result_view
 from portable_gemm.planning.shapes import result_shape
 from portable_gemm.runtime.selection import Choice, Location
@@ -73,10 +73,6 @@ def _first_call(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> 
 
         return recorded(dispatch, choice, plain, keywords)
     call, pointers = find_call(choice, plain, keywords)
-    if type(call.planned.problem.m) is AtMost and (
-        family := family_of(inspect(plain)[1], keywords.epilogue)
-    ):
-        remember(choice, family, keywords, call)
     outs = [values[slot] for slot in result_slots(keywords.epilogue)]
     return as_expected(call.run(pointers, plain), values[A], outs)
 
@@ -102,7 +98,14 @@ def made_plain(values: Sequence[Any], keywords: Keywords) -> tuple[Any, ...]:
 
 
 def find_call(choice: Choice, plain: Sequence[Any], keywords: Keywords) -> tuple[Call, list[int]]:
-    return call_for(choice, plain, keywords, lambda: Product(parse_options(*keywords)))
+    pointers, forms = inspect(plain)
+    call = known_call(choice, forms, keywords) or _of_family(choice, plain, forms, keywords)
+    if not call:
+        call, _ = call_for(choice, plain, keywords, lambda: Product(parse_options(*keywords)))
+        family = call.planned.rows and family_of(forms, keywords.epilogue)
+        if family and not needs_gradient(plain):
+            remember(choice, family, keywords, call)
+    return call, pointers
 
 
 def _check_packed_sizes(a: Any, b: Any) -> None:

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.signature import Binding, Template
 from portable_gemm.lowering.arguments import SCALAR
 from portable_gemm.ops.probe import require_working
-from portable_gemm.planning.launch import ROWS, ArrayLaunch, Clear, Launch, Step, Steps, settled
+from portable_gemm.planning.launch import ROWS, Clear, Launch, Step, Steps, settled
 from portable_gemm.planning.problem import ALPHA, BETA
 from portable_gemm.runtime.interface import Region, Start, TensorLayout
 from portable_gemm.runtime.selection import Location
@@ -42,24 +43,24 @@ class Recipe:
             start, size = step.area.start, step.area.size
             yield lambda binding, stream: runtime.clear(start.filled(binding), size, stream)
             return
-        if isinstance(step, ArrayLaunch):
-            table = step.table.start
+        if step.entries:
+            table = step.values["table"].start
             fill = Template(part for entry in step.entries for part in entry.arguments()).filler({})
             yield lambda binding, stream: runtime.send(table.filled(binding), fill(binding), stream)
         template, maps = ready
         blanks: dict[str, Any] = {ROWS.name: rows}
-        for address, rest, (extents, *layout) in maps:
+        for name, address, (extents, *layout) in maps:
             exact = TensorLayout(settled(extents, rows), *layout)
-            blanks[rest.name] = runtime.tensor_map(address.filled(example), exact)
+            blanks[name] = runtime.tensor_map(address.filled(example), exact)
         regions = functools.partial(_regions, step, rows)
-        yield runtime.launcher(function, step.extents.blocks, template.filler(blanks), regions)
+        yield runtime.launcher(function, step.values["blocks"], template.filler(blanks), regions)
 
 
 def _loaded(location: Location, step: Step) -> Any:
     if isinstance(step, Clear):
         return None
-    if instruction := step.instruction:
-        require_working(location, instruction)
+    if step.schedule:
+        require_working(location, step.schedule.instruction)
     return location.runtime.function(step.program)
 
 
@@ -68,10 +69,10 @@ def _start_each(starts: list[Start], binding: Binding, stream: int) -> None:
         start(binding, stream)
 
 
-def _regions(step: Launch | ArrayLaunch, rows: int, binding: Binding) -> Iterator[Region]:
+def _regions(step: Launch, rows: int, binding: Binding) -> Iterator[Region]:
     for start, size, writable in step.reaches(rows):
         address = start.filled(binding)
         yield Region(address, address + size, writable)
     for slot in (ALPHA, BETA):
         address, _ = SCALAR.packer.unpack(binding[slot])
-        yield Region(address, address and address + step.compute.size, False)
+        yield Region(address, address and address + VECTOR_BYTES, False)

@@ -62,7 +62,7 @@ def plan_convolution(
         operands = [problem.a.operand(True), problem.b.operand(True), problem.d.operand(True)]
         kernel = with_epilogue_types(base_kernel(operands, options), problem)
         planner.add_depthwise(problem, kernel)
-        return Planned(planner.finished(), problem, None, compute_type(kernel))
+        return Planned(planner.finished(), compute_type(kernel), problem)
     if (window.is_pointwise and has_even_pixels(_sampled(x, window))) or 0 in w.shape:
         a, groups = _split(_sampled(x, window), X, window.groups).pixels(), window.groups
         problem = _problem(
@@ -71,12 +71,12 @@ def plan_convolution(
     else:
         problem = _implicit_problem(planner, views, window, options.epilogue)
         options = replace(options, kind="convolution")
-    problem = problem.simplified()
-    tuned = tuned_choice(problem, options, location, [problem.m])
+    simple = problem.simplified()
+    tuned = tuned_choice(simple, options, location, [simple.m])
     kernel = tuned or kernel_for([problem], options, location.target)
     typed = with_epilogue_types(kernel, problem)
     steps = planner.add_product(problem, typed, options.split_k).finished()
-    return Planned(steps, problem, kernel, compute_type(typed))
+    return Planned(steps, compute_type(typed), simple, kernel)
 
 
 def _sampled(x: View, window: Window) -> View:

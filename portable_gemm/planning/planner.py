@@ -9,7 +9,7 @@ from portable_gemm.description.kernel import Kernel, changed, expression_of
 from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule, deepest, fit
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
-from portable_gemm.lowering.arguments import PRODUCT, Extents, Scalar
+from portable_gemm.lowering.arguments import PRODUCT, Scalar, pack_scalar
 from portable_gemm.lowering.epilogue import Accesses
 from portable_gemm.lowering.source import (
     HELPER_THREADS,
@@ -20,8 +20,9 @@ from portable_gemm.lowering.source import (
     repack_tile,
 )
 from portable_gemm.planning.alignment import epilogue_accesses, with_alignment
+from portable_gemm.planning.arguments import map_values, product_values
 from portable_gemm.planning.cost import filling_slices
-from portable_gemm.planning.launch import Area, ArrayLaunch, Clear, Launch, Step, Steps
+from portable_gemm.planning.launch import Area, Clear, Launch, Listed, Step, Steps
 from portable_gemm.planning.problem import MAX_MAPPED_EXTENT, SCRATCH, SECTOR_BYTES, Matrix, Problem
 from portable_gemm.runtime.selection import Location
 
@@ -54,21 +55,23 @@ class Planner:
         return self
 
     def add_array(
-        self, problems: Sequence[Problem], kernel: Kernel, slices: int, listed: Sequence[int | None]
-    ) -> "Planner":
-        """`listed` is as for ArrayLaunch."""
+        self, problems: Sequence[Problem], kernel: Kernel, slices: int, are_listed: bool
+    ) -> None:
+        """If they `are_listed`, the first one's slots hold device arrays of all their addresses."""
         kernel = changed(kernel, split_k_mode="parallel_serial") if slices > 1 else kernel
         pieces = [piece for problem in problems for piece in problem.simplified().pieces()]
         schedule = fit(with_alignment(kernel, pieces), self.target)
         entries, work = [], 0
         for entry in self._with_counters(self._products(pieces, schedule, slices), schedule):
-            entries.append(entry._replace(extents=entry.extents._replace(first_work=work)))
-            work += entry.extents.end_work
-        table = self.area(len(entries) * PRODUCT.size * (work > 0))
-        listed = (*listed[1::-1], *listed[2:]) if schedule.swapped else tuple(listed)
-        whole = Extents(outer_batches=len(entries))
-        self._add_in_grids(ArrayLaunch(tuple(entries), table, whole, listed), 0, work)
-        return self
+            entries.append(entry.given(first_work=work))
+            work += entry.values["end_work"]
+        if work:
+            first = entries[0]
+            uses = {x: first.values[x] for x in "abcd" if are_listed and x in first.values}
+            lists = {name: Listed(use.matrix.slot) for name, use in uses.items()}
+            whole = Launch(first.program, lists, schedule, tuple(entries))
+            table = self.area(len(entries) * PRODUCT.size)
+            self.add_launch(whole.given(table=table, outer_batches=len(entries)), 0, work)
 
     def add_copy(
         self, source: Matrix, copy: Matrix, batch: tuple[int, ...], splits: bool = False
@@ -80,8 +83,8 @@ class Planner:
         unused = source._replace(batch_strides=(0,) * len(batch))
         copying = Problem(batch, source, unused, None, None, copy).simplified()
         for piece in [] if copying.is_empty else copying.pieces():
-            extents = _extents(piece, repack_tile(source.type, way))
-            self._add_in_grids(Launch(program, piece, extents, F32, Scalar()), 0, extents.end_work)
+            values = product_values(piece, repack_tile(source.type, way))
+            self.add_launch(Launch(program, values), 0, values["end_work"])
 
     def add_depthwise(self, problem: Problem, kernel: Kernel) -> None:
         """Only the kernel's types and epilogue count."""
@@ -94,9 +97,8 @@ class Planner:
             run = 1
         schedule = fit(changed(kernel, threadblock=(32, 32, 32), warp=(32, 32, 32)), self.target)
         program = lower_depthwise(schedule, run, self._accesses(schedule, [problem], run))
-        launch = Launch(program, problem, _extents(problem, (1, 1)), schedule.compute)
-        threads = problem.batches * problem.m * problem.n // run
-        self._add_in_grids(launch, 0, ceil_div(threads, HELPER_THREADS))
+        values = product_values(problem, (1, run))
+        self.add_launch(Launch(program, values), 0, ceil_div(values["end_work"], HELPER_THREADS))
 
     def _add_piece(self, problem: Problem, kernel: Kernel, slices: int) -> None:
         schedule = fit(kernel, self.target)
@@ -107,16 +109,16 @@ class Planner:
             problem = self._with_mappable_operands(problem, schedule)
         schedule = fit(with_alignment(kernel, [problem]), self.target)
         (launch,) = self._products([problem], schedule, slices)
-        slices, work = launch.extents.slices, launch.extents.end_work
+        slices, work = launch.values["slices"], launch.values["end_work"]
         if slices == 1:
-            self._add_tiles(launch, 0, work)
+            self.add_launch(launch, 0, work)
         elif kernel.split_k_mode == "serial":
-            launch = launch._replace(partials=self._partials(launch, schedule, copies=1))
+            launch = launch.given(partials=self.area(_tiles(launch) * schedule.partial_bytes))
             for first in range(0, work, work // slices):
-                self._add_tiles(launch, first, first + work // slices)
+                self.add_launch(launch, first, first + work // slices)
         elif kernel.split_k_mode == "parallel_serial":
             (launch,) = self._with_counters([launch], schedule)
-            self._add_tiles(launch, 0, work)
+            self.add_launch(launch, 0, work)
         else:
             self._add_in_two_halves(problem, kernel, slices)
 
@@ -128,26 +130,25 @@ class Planner:
         tile, launches = (tile_m * cluster_m, tile_n * cluster_n), []
         for problem in problems:
             slice_k = max(1, ceil_div(ceil_div(problem.k, tile_k), slices)) * tile_k
-            extents = _extents(problem, tile, max(1, ceil_div(problem.k, slice_k)), slice_k)
-            launches.append(Launch(program, problem, extents, schedule.compute, None, schedule))
+            values = product_values(problem, tile, max(1, ceil_div(problem.k, slice_k)))
+            maps = map_values(values, schedule) if schedule.specialised else {}
+            launches.append(Launch(program, values | maps | {"slice_k": slice_k}, schedule))
         return launches
 
     def _accesses(self, schedule: Schedule, problems: list[Problem], run: int) -> Accesses:
         return () if self.is_general else epilogue_accesses(schedule, problems, run)
 
-    def _partials(self, launch: Launch, schedule: Schedule, copies: int) -> Area:
-        return self.area(copies * _tiles(launch, schedule) * schedule.partial_bytes)
-
     def _with_counters(self, launches: list[Launch], schedule: Schedule) -> list[Launch]:
         """Gives the split ones room for each slice's sums, and counters that start at zero."""
-        split = [i for i, launch in enumerate(launches) if launch.extents.slices > 1]
-        sizes = [_tiles(launches[i], schedule) * schedule.teams * COUNTER_BYTES for i in split]
+        split = [i for i, launch in enumerate(launches) if launch.values["slices"] > 1]
+        sizes = [_tiles(launches[i]) * schedule.teams * COUNTER_BYTES for i in split]
         offset, total = counters = self.area(sum(sizes))
         if total:
             self.steps.append(Clear(counters))
         for i, size in zip(split, sizes, strict=True):
-            partials = self._partials(launches[i], schedule, launches[i].extents.slices)
-            launches[i] = launches[i]._replace(partials=partials, arrivals=Area(offset, size))
+            tiles = _tiles(launches[i]) * launches[i].values["slices"]
+            partials = self.area(tiles * schedule.partial_bytes)
+            launches[i] = launches[i].given(partials=partials, arrivals=Area(offset, size))
             offset += size
         return launches
 
@@ -165,25 +166,17 @@ class Planner:
         first_half = Problem(problem.batch, problem.a, problem.b, None, None, d, (), results)
         schedule = fit(with_alignment(bare, [first_half]), self.target)
         (launch,) = self._products([first_half], schedule, slices)
-        self._add_tiles(launch._replace(alpha=Scalar(value=1)), 0, launch.extents.end_work)
+        one = pack_scalar(schedule.compute, Scalar(value=1))
+        self.add_launch(launch.given(alpha=one), 0, launch.values["end_work"])
         self._add_reduction(seen._replace(a=partial), kernel, slices)
-
-    def _add_tiles(self, launch: Launch, first: int, end: int) -> None:
-        if not (launch.schedule and launch.schedule.specialised):
-            self._add_in_grids(launch, first, end)
-            return
-        cluster = launch.program.cluster_blocks
-        blocks = min(end - first, max(1, self.device.processors // cluster)) * cluster
-        share = launch.extents._replace(first_work=first, end_work=end, blocks=blocks)
-        self.steps.append(launch._replace(extents=share))
 
     def _add_reduction(self, seen: Problem, kernel: Kernel, slices: int) -> None:
         schedule = fit(kernel, self.target)
         program = lower_reduction(schedule, self._accesses(schedule, [seen], 1))
-        extents = _extents(seen, (1, 1))._replace(slices=slices)
-        alpha = None if slices else Scalar(value=0)  # With no k there is no product to scale.
-        launch = Launch(program, seen, extents, schedule.compute, alpha)
-        self._add_in_grids(launch, 0, ceil_div(seen.batches * seen.m * seen.n, HELPER_THREADS))
+        launch = Launch(program, product_values(seen, (1, 1), slices))
+        if not slices:  # With no k there is no product, whatever alpha is.
+            launch = launch.given(alpha=pack_scalar(schedule.compute, Scalar()))
+        self.add_launch(launch, 0, ceil_div(seen.batches * seen.m * seen.n, HELPER_THREADS))
 
     def _with_mappable_operands(self, problem: Problem, schedule: Schedule) -> Problem:
         if not problem.fits_tensor_maps:
@@ -235,25 +228,20 @@ class Planner:
         self.scratch_bytes = max(self.scratch_bytes, self.scratch_used)
         return area
 
-    def _add_in_grids(self, launch: Launch | ArrayLaunch, first: int, end: int) -> None:
-        """One block for each piece of work, in as many launches as the grid's limit calls for."""
-        for start in range(first, end, self.target.max_blocks):
-            stop = min(start + self.target.max_blocks, end)
-            share = launch.extents._replace(first_work=start, end_work=stop, blocks=stop - start)
-            self.steps.append(launch._replace(extents=share))
+    def add_launch(self, launch: Launch, first: int, end: int) -> None:
+        """Resident blocks share the work. Others take a piece each, in as many grids as need be."""
+        cluster, most = launch.program.cluster_blocks, self.target.max_blocks
+        if launch.schedule and launch.schedule.specialised:
+            blocks = min(end - first, max(1, self.device.processors // cluster)) * cluster
+            self.steps.append(launch.given(first_work=first, end_work=end, blocks=blocks))
+            return
+        for start in range(first, end, most):
+            self.steps.append(launch.given(first_work=start, blocks=min(most, end - start)))
 
 
-def _tiles(launch: Launch, schedule: Schedule) -> int:
+def _tiles(launch: Launch) -> int:
     """How many blocks' tiles one slice has."""
-    return launch.extents.end_work // launch.extents.slices * math.prod(schedule.kernel.cluster)
-
-
-def _extents(problem: Problem, tile: tuple[int, int], slices: int = 1, slice_k: int = 0) -> Extents:
-    tiles_m, tiles_n = ceil_div(problem.m, tile[0]), ceil_div(problem.n, tile[1])
-    outer, inner = problem.batch
-    work = tiles_m * tiles_n * outer * inner * slices
-    sizes = (problem.m, problem.n, problem.k, outer, inner)
-    return Extents(*sizes, slices, slice_k, tiles_m, tiles_n, 0, work, work)
+    return int(launch.values["end_work"] // launch.values["slices"] * launch.program.cluster_blocks)
 
 
 def _as_seen(problem: Problem, schedule: Schedule) -> Problem:

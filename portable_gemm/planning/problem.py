@@ -22,7 +22,8 @@ ALPHA, BETA, SCRATCH = -3, -2, -1  # A binding's last slots. The others are a ca
 class AtMost(int):
     """A number of rows that a plan is made for. Each use of the plan says how many there are.
 
-    What is computed from it is a plain number, which holds for them all.
+    Arithmetic on it gives a plain number, so compute only what may be too large, as a count of
+    tiles or a size of scratch memory may.
     """
 
 
@@ -200,9 +201,11 @@ class Problem(NamedTuple):
 
     @property
     def may_round_rows(self) -> bool:
-        """A batch's strides follow its rows, and so does the alignment of a column-major matrix."""
+        """The strides of a batch follow its rows, as do those of a column-major matrix's copy."""
         a, d = self.a, self.d
         by_columns = a.row_stride == a.type.size or d.row_stride == d.type.size
+        for matrix in (a, *self.ends.values()):
+            by_columns |= 0 < abs(matrix.row_stride) < abs(matrix.column_stride)
         return self.m > 1 and not (self.batch or by_columns or max(a.groups + d.groups) > 1)
 
     def with_rows(self, rows: int) -> "Problem":

@@ -18,38 +18,42 @@ from portable_gemm.runtime.selection import Location
 
 class Planned(NamedTuple):
     steps: Steps
-    problem: Problem  # Simplified.
-    kernel: Kernel | None  # None for the depthwise kernel, which has no tiles to describe.
     compute: ElementType  # The type of alpha and beta.
+    problem: Problem | None = None  # Simplified, for reports.
+    kernel: Kernel | None = None  # The depthwise kernel has no tiles to describe.
     rows: int = 0  # What the problem's m stands for, if that is an AtMost.
 
 
 def result_view(a: View, b: View, out: View | None, options: Options) -> View:
     element = result_type(options, a.type, out.type if out else None)
-    column_major = options.kernel is not None and not operands(options.kernel)[2].row_major
-    return out or dense_view(element, result_shape(a, b), column_major)
+    return out or dense_view(element, result_shape(a, b), _is_column_major(options))
+
+
+def _is_column_major(options: Options) -> bool:
+    return options.kernel is not None and not operands(options.kernel)[2].row_major
 
 
 def plan_product(views: Sequence[Any], options: Options, location: Location) -> Planned:
     """`views` has one for each slot. If it can, the plan serves neighbouring numbers of rows."""
-    problem = _problem_of(views, options)
-    rows, alike = problem.m, planned_alike(problem.m)
-    if problem.may_round_rows and not tuned_choice(problem, options, location, alike):
-        problem, tuned = problem.with_rows(AtMost(alike[-1])), None
-    else:
-        tuned = tuned_choice(problem, options, location, [rows])
-    kernel = tuned or kernel_for([problem], options, location.target)
+    given = _problem_of(views, options)
+    problem, rows = given.simplified(), 0
+    alike = planned_alike(problem.m)
+    may_round = problem.may_round_rows and not _is_column_major(options)
+    if may_round and not tuned_choice(problem, options, location, alike):
+        problem, rows = problem.with_rows(AtMost(alike[-1])), problem.m
+    tuned = not rows and tuned_choice(problem, options, location, [problem.m])
+    kernel = tuned or kernel_for([given if options.kernel else problem], options, location.target)
     typed = with_epilogue_types(kernel, problem)
     steps = Planner(location).add_product(problem, typed, options.split_k).finished()
-    return Planned(steps, problem, kernel, compute_type(typed), rows)
+    return Planned(steps, compute_type(typed), problem, kernel, rows)
 
 
 def plan_general(views: Sequence[Any], options: Options, location: Location) -> Planned:
     """With the one slow kernel that serves every size and layout of these types."""
-    problem = _problem_of(views, options)
+    problem = _problem_of(views, options).simplified()
     kernel = general_kernel(problem, options, location.target)
     steps = Planner(location, is_general=True).add_product(problem, kernel, 1).finished()
-    return Planned(steps, problem, kernel, compute_type(kernel))
+    return Planned(steps, compute_type(kernel), problem, kernel)
 
 
 def _problem_of(views: Sequence[Any], options: Options) -> Problem:
@@ -61,4 +65,4 @@ def _problem_of(views: Sequence[Any], options: Options) -> Problem:
     if options.epilogue:
         like_c: Any = lambda _, view: make_problem(a, b, view, None, d).c  # noqa: E731
         problem = with_extras(problem, options.epilogue, views, like_c)
-    return problem.simplified()
+    return problem

@@ -99,20 +99,14 @@ def _models(base: Kernel, allowed: Allowances, traits: _Traits, target: Target) 
 def _candidates(base: Kernel, aligned: Kernel, traits: _Traits, target: Target) -> Sequence[Kernel]:
     if traits.thin_width and (thin := thin_kernels(aligned, target, traits.thin_width)):
         return thin
-    kernels = _specialised(base, target) if traits.may_use_tma else ()
+    kernels = list(specialised_kernels(base, target)) if traits.may_use_tma else []
     if not traits.may_transpose:
         by_rows = operands(base)[2].row_major
-        kernels = tuple(each for each in kernels if each.swap_operands != by_rows)
-    kernels = kernels or _warp(aligned, target)
+        kernels = [each for each in kernels if each.swap_operands != by_rows]
+    kernels = kernels or warp_kernels(aligned, target)
     if not kernels:
         raise UnsupportedError(f"{target.name} has room for no kernel of {base.a} by {base.b}")
     return kernels
-
-
-_specialised = functools.lru_cache(256)(
-    lambda base, target: tuple(specialised_kernels(base, target))
-)
-_warp = functools.lru_cache(256)(lambda base, target: tuple(warp_kernels(base, target)))
 
 
 def fastest(kernels: Sequence[Kernel], size: Size, slices: int | None, target: Target) -> Kernel:

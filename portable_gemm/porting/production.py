@@ -41,7 +41,7 @@ def planned_products(record: Record) -> list[Any]:
 def workloads_of(record: Record) -> list[Workload]:
     return [
         RecordedWorkload(
-            (problem.m, problem.n, problem.k),
+            (call.planned.rows or problem.m, problem.n, problem.k),
             *(problem.a.operand(True), problem.b.operand(False), problem.d.operand(True)),
             batch=problem.batches,
             alpha=recorded.settings.get("alpha", 1),
@@ -52,7 +52,7 @@ def workloads_of(record: Record) -> list[Workload]:
             recorded=recorded,
         )
         for recorded, call in zip(record.products, planned_products(record), strict=True)
-        if not (problem := call.problem).is_empty and problem.k
+        if (problem := call.planned.problem) and not problem.is_empty and problem.k
     ]
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pickable import pickable_kernels
 from support import CUDA_TARGETS, ROOT, kernel
 
 import portable_gemm as pg
@@ -22,7 +23,6 @@ from portable_gemm.lowering.source import (
     lower_repack,
     lower_send,
 )
-from portable_gemm.planning.pickable import pickable_kernels
 from portable_gemm.runtime.cache import cached
 from portable_gemm.runtime.compiler import Compiled
 from portable_gemm.runtime.emulator import emulator_text

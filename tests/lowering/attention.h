@@ -4,9 +4,10 @@
 PG_KERNEL(Scores::THREADS) void portable_gemm(const Arguments args) {
   wait_for_earlier_kernels();
   const WarpPlace<Scores> warp;
-  const StridedReader<Scores::A> q = {args.a.address, 0, args.a.strides.row, 2, args.k, int(args.m)};
-  const StridedReader<Scores::B> k = {args.b.address, 0, args.b.strides.column, 2, args.k,
-                                      int(args.n)};
+  const Copier<Scores::A, Scores::THREADS> q = {
+      {args.a.address, 0, args.a.strides.row, 2, args.k, int(args.m)}};
+  const Copier<Scores::B, Scores::THREADS> k = {
+      {args.b.address, 0, args.b.strides.column, 2, args.k, int(args.n)}};
   Accumulator<Scores> scores = {};
   main_loop(scores, 0, q, k, (args.k + Scores::TILE_K - 1) / Scores::TILE_K, warp);
 
@@ -16,9 +17,8 @@ PG_KERNEL(Scores::THREADS) void portable_gemm(const Arguments args) {
   const auto total = reduce_rows(scores, warp.lane, 0, [](f32 x, f32 y) { return x + y; });
   for_each(scores, warp.lane, [&](f32& x, Cell at) { x /= total[at.own_row]; });
 
-  block_barrier();
-  store_as<Mixing::A>(scores, warp.lane, 0, warp.m * Scores::WARP_M);
-  Copier<Mixing::B, Mixing::THREADS, StridedReader<Mixing::B>> v = {
+  store_as<Mixing::A>(scores, warp.lane, 0, warp.m * Scores::WARP_M, 0);
+  Copier<Mixing::B, Mixing::THREADS> v = {
       {args.c.address, 0, 2, args.c.strides.row, args.n, Mixing::TILE_N}};
   v.start(0);
   commit_copies();

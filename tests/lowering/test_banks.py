@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from pickable import pickable_kernels
 from planting import planted
 
 import portable_gemm as pg
 from portable_gemm.description.kernel import operands
 from portable_gemm.description.target import find_target
-from portable_gemm.planning.pickable import pickable_kernels
 from portable_gemm.runtime.emulator import watching
 
 

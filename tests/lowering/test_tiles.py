@@ -25,11 +25,13 @@ def attention(target):
     generated = [
         PRODUCT.declaration(),
         product_traits(scores, "Scores"),
-        product_traits(mixing, "Mixing"),
+        product_traits(mixing, "Mixing", offset=scores.shared_bytes),
         Path(__file__).with_name("attention.h").read_text(),
     ]
     source = assemble(target, "attention", tiles, generated)
-    return Program(source, target, scores.threads, PRODUCT, scores.shared_bytes)
+    return Program(
+        source, target, scores.threads, PRODUCT, scores.shared_bytes + mixing.shared_bytes
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,6 +57,31 @@ def test_two_products_with_a_softmax_between(backend, name):
     runtime.launch(runtime.function(attention(target)), 1, arguments, regions, 0)
     wanted = torch.softmax(q.double() @ k.double().T * np.log(2), -1) @ v.double()
     np.testing.assert_allclose(arrays[3].cpu(), wanted, atol=2e-3)
+
+
+ROW_SUMS = """
+PG_KERNEL(128) void portable_gemm(const Arguments args) {
+  wait_for_earlier_kernels();
+  GroupAccumulator<Product> sums;
+  for_each(sums, thread_index(), [](f32& x, Cell at) { x = at.row * at.column; });
+  const auto rows = reduce_rows(sums, thread_index(), 0, [](f32 x, f32 y) { return x + y; });
+  for_each(sums, thread_index(), [&](f32 x, Cell at) {
+    store_global(args.d.at({0, 0, at.row, at.column}), pack_of(x - rows[at.own_row]));
+  });
+}"""
+
+
+def test_rows_of_hoppers_accumulator():
+    runtime, target = locate(current_choice()._replace(target=find_target("sm90")))
+    tiles = {"threadblock": (128, 32, 64), "warp": (128, 32, 64), "pipeline": "specialised"}
+    names = "arguments ring tile_order copier fragments specialised_ptx specialised_tiles rows"
+    generated = [PRODUCT.declaration(), product_traits(fit(kernel(**tiles), target)), ROW_SUMS]
+    program = Program(assemble(target, "rows", names.split(), generated), target, 128, PRODUCT)
+    got, values = np.zeros((128, 32), np.float32), np.outer(range(128), range(32))
+    arguments = PRODUCT.pack(d=(got.ctypes.data, 0, 0, 0, *got.strides))
+    regions = [Region(got.ctypes.data, got.ctypes.data + got.nbytes, True)]
+    runtime.launch(runtime.function(program), 1, arguments, regions, 0)
+    np.testing.assert_array_equal(got, values - values.sum(1, keepdims=True))
 
 
 @pytest.mark.toolchain

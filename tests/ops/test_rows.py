@@ -5,10 +5,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import assert_same, product, whole
+import torch
+from support import assert_same, kernel, product, whole
 
 import portable_gemm as pg
+from portable_gemm.ops import calls
 from portable_gemm.ops import product as operation
+from portable_gemm.ops.place import Place, ThroughCopies
 
 
 @pytest.mark.parametrize("k, split_k", [(64, None), pytest.param(999, 3, marks=pytest.mark.slow)])
@@ -39,6 +42,44 @@ def test_neighbouring_rows_are_planned_once(leading):
             a, c = whole(*leading, rows, 40), whole(*leading, rows, 24)
             assert_same(pg.gemm(a, b, c, alpha=2), 2 * product(a, b) + c)
     assert planning.call_count == 1
+
+
+def test_plans_and_dlpack_arrays_share_them_too():
+    class Foreign:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    b = whole(24, 56).T
+    with mock.patch.object(operation, "plan_product", wraps=operation.plan_product) as planning:
+        pg.plan(whole(11, 56), b), pg.plan(whole(12, 56), b)
+        assert_same(pg.gemm(Foreign(a := whole(13, 56)), b), product(a, b))
+    assert planning.call_count == 1
+    slots = calls._calls.slots
+    pg.gemm(Foreign(a), b)
+    assert calls._calls.slots == slots
+
+
+def test_host_arrays_that_are_copied_to_the_device(monkeypatch):
+    """A copy is dense, so if it is column-major its strides follow the number of rows."""
+    monkeypatch.setattr(Place, "route", lambda _, views, outputs: ThroughCopies(views, outputs))
+    b, tall = whole(16, 48).T, whole(32, 48)
+    for c in (whole(32, 16), whole(16, 32).T, whole(32, 1), whole(64, 16)[::-2]):
+        for rows in (10, 12):
+            got = pg.gemm(tall[:rows], b, c[:rows])
+            assert_same(got, product(tall[:rows], b) + c[:rows])
+    calls.forget_calls()
+
+
+def test_a_column_major_result_of_single_rows():
+    b, chosen = whole(8, 8).T, kernel(c="f16:column")
+    for a in (whole(16, 1, 8), whole(3, 5, 8)):
+        assert_same(pg.gemm(a, b, kernel=chosen), product(a, b))
+
+
+def test_a_plan_for_tensors_that_need_gradients_does_not_stop_their_recording():
+    b = torch.ones(8, 8, requires_grad=True)
+    pg.plan(torch.ones(5, 8), b)
+    assert pg.gemm(torch.ones(6, 8), b).requires_grad
 
 
 def test_a_neighbour_is_checked_like_any_call():

@@ -42,12 +42,15 @@ struct StridedReader {
   }
 };
 
+template <class Op> struct Fragment;
+
 PG_CONSTEXPR int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
 
 // start() begins a tile's copy and finish() completes this thread's part of it, so that the
 // multiplications between the two hide the latency of global memory. `stage` is in bytes.
-template <class Op, int THREADS, class Reader>
+template <class Op, int THREADS, class Reader = StridedReader<Op>>
 struct Copier {
+  using Loaded = Fragment<Op>;  // What takes the tile on to registers.
   using T = typename Op::Element;
   using Stored = typename Op::Stored;  // Wider than T if operands are rounded on their way.
   static constexpr int CHUNK = 16 / sizeof(T);

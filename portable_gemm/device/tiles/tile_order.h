@@ -1,5 +1,5 @@
-// Which tile of which matrix each piece of work computes. `Sizes` is any struct with the fields that
-// lowering/arguments.py lists as Extents.
+// Which tile of which matrix each piece of work computes. `Sizes` is any struct with the sizes that
+// a product's Arguments have.
 
 struct Work {
   s64 outer_batch, inner_batch;

@@ -13,7 +13,7 @@ struct WarpStore {
   const WarpPlace<P>& warp;
 
   static PG_DEVICE int offset(u32 warp, u32 line, u32 along) {
-    return (warp * LINES + line) * P::STAGING_PITCH + along * sizeof(Total);
+    return P::OFFSET + (warp * LINES + line) * P::STAGING_PITCH + along * sizeof(Total);
   }
 
   PG_DEVICE void stage(const Accumulator<P>& sums, int pass) const {

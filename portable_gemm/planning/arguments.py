@@ -1,0 +1,60 @@
+"""The values that a product's kernels are launched with."""
+
+from typing import Any
+
+from portable_gemm.description.elements import TF32
+from portable_gemm.description.schedule import STORE_ROWS, VECTOR_BYTES, Schedule
+from portable_gemm.description.signature import Hole
+from portable_gemm.description.values import ceil_div
+from portable_gemm.lowering.arguments import SCALAR, patch_fields
+from portable_gemm.planning.launch import TensorMaps, Use
+from portable_gemm.planning.problem import ALPHA, BETA, SCRATCH, Problem
+from portable_gemm.runtime.interface import TensorLayout
+
+
+def product_values(problem: Problem, tile: tuple[int, int], slices: int = 1) -> dict[str, Any]:
+    """`problem` is as the device sees it, with two batch axes. A piece of work is one `tile`."""
+    outer, inner = problem.batch
+    tiles_m, tiles_n = ceil_div(problem.m, tile[0]), ceil_div(problem.n, tile[1])
+    values: dict[str, Any] = {"m": problem.m, "n": problem.n, "k": problem.k, "slices": slices}
+    values |= {"outer_batches": outer, "inner_batches": inner, "tiles_m": tiles_m}
+    values |= {"tiles_n": tiles_n, "end_work": tiles_m * tiles_n * outer * inner * slices}
+    results = "d", *dict(problem.results)
+    for name, matrix in {"a": problem.a, "b": problem.b, **problem.ends}.items():
+        # Under parallel split-K, each slice's partial sums have outer batches of their own.
+        batch = outer * (slices if matrix.slot == SCRATCH else 1), inner
+        values[name] = Use(matrix, batch, name in results)
+    for name, slot in (("alpha", ALPHA), *[("beta", BETA)] * bool(problem.c), *problem.inputs):
+        if isinstance(slot, int):
+            values[name] = Hole(slot, format=f"{SCALAR.packer.size}s")
+    if problem.a.patches:
+        values["patches"] = patch_fields(problem.a.patches)
+    return values
+
+
+def map_values(values: dict[str, Any], schedule: Schedule) -> dict[str, TensorMaps]:
+    """What the specialised pipeline needs besides."""
+    (m, n, k), (cluster_m, cluster_n) = schedule.kernel.threadblock, schedule.kernel.cluster
+    batch, rounds = (values["outer_batches"], values["inner_batches"]), schedule.instruction.a_type
+    maps = {}
+    # Blocks of a cluster that share an operand's tile each load a part of its rows.
+    for name, by_rows, k_major, rows, sharers, is_read_once in (
+        ("a", schedule.a.row_major, schedule.a.row_major, m, cluster_n, values["n"] <= n),
+        ("b", schedule.b.row_major, not schedule.b.row_major, n, cluster_m, values["m"] <= m),
+    ):
+        use, box = Use(values[name].matrix.as_rows(by_rows), batch), rows if k_major else k
+        maps[f"{name}_maps"] = _maps(use, box // sharers, rounds is TF32, k_major and is_read_once)
+    if schedule.stores_by_tensor_map:
+        maps["d_maps"] = _maps(values["d"], STORE_ROWS)
+    return maps
+
+
+def _maps(use: Use, *settings: Any) -> TensorMaps:
+    """A tensor map has no zero strides, so a broadcast axis becomes one of a single element."""
+    matrix, (outer, inner), _ = use
+    extents, strides = [matrix.columns], [matrix.type.size]
+    steps = matrix.row_stride, *matrix.batch_strides[::-1]
+    for extent, stride in zip((matrix.rows, inner, outer), steps, strict=True):
+        extents.append(extent if stride else 1)
+        strides.append(stride or VECTOR_BYTES)
+    return TensorMaps(matrix, TensorLayout(tuple(extents), tuple(strides), *settings))
