@@ -139,7 +139,9 @@ def empty_packed(like: Any, operand: Operand, shape: tuple[int, ...]) -> Packed:
 
 def refuse_packed(values: Iterable[Any]) -> None:
     if any(isinstance(value, Packed) for value in values):
-        raise ArgumentTypeError("packed matrices are for gemm alone")
+        raise ArgumentTypeError(
+            "packed matrices are for gemm alone, and not in a pair or an epilogue's inputs"
+        )
 
 
 def as_kernels_take(name: str, array: Any) -> Any:

@@ -192,6 +192,8 @@ def _check_epilogue(kernel: Kernel) -> None:
         raise ArgumentError("a kernel for a pair must be real, not scaled, and not an array")
     if (expression := expression_of(kernel)).inputs < 0:
         raise ArgumentError("the epilogue of a pair needs an argument for each of its two totals")
+    if expression.results[1:] and operands(kernel)[2].interleave > 1:
+        raise ArgumentError("a kernel with several results cannot interleave them")
     counts = {"input_types": expression.inputs, "result_types": len(expression.results) - 1}
     for field, wanted in counts.items():
         if (names := getattr(kernel, field)) is not None and len(names) != wanted:

@@ -46,8 +46,8 @@ class Placement(Place):
         for name, view in zip(self.names, self.views, strict=True):
             if view and view.misalignment % view.type.size:
                 raise ArgumentError(f"the address {name} must be a multiple of {view.type.size}")
-        slices = configuration.split_k_slices
-        options = Options(split_k=slices, kernel=kernel, kind=kernel.kind, epilogue=kernel.epilogue)
+        own: dict[str, Any] = {"kernel": kernel, "kind": kernel.kind, "epilogue": kernel.epilogue}
+        options = Options(split_k=configuration.split_k_slices, exact_rows=True, **own)
         operation: Operation = (
             Product(options) if kernel.kind == "plain" else Products(len(sets), options, are_listed)
         )

@@ -162,7 +162,7 @@ class Products(Operation):
             planner.add_product(problems[0], kernel, options.split_k)
         else:
             planner.add_array(problems, kernel, options.split_k or 1, self.are_listed)
-        return Planned(planner.finished(), compute_type(kernel), problems[0], kernel)
+        return Planned(planner.finished(), compute_type(kernel))
 
 
 def _check_types(views: Sequence[Any]) -> None:

@@ -25,6 +25,7 @@ from portable_gemm.description.typing_rules import parse_activation
 from portable_gemm.description.values import parse_count
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.lowering.arguments import Scalar
+from portable_gemm.planning.extras import is_pair
 from portable_gemm.planning.problem import Matrix, Problem
 
 
@@ -50,6 +51,7 @@ class Options:
     conjugate: tuple[bool, bool] = (False, False)
     epilogue: Expression | None = None
     further_results: tuple[ElementType | None, ...] = ()
+    exact_rows: bool = False  # If not, scratch memory may be sized for a few more.
 
 
 _DEFAULTS = Options()
@@ -80,6 +82,8 @@ def parse_options(
         return options
     if not isinstance(kernel, Kernel):
         raise ArgumentTypeError(f"kernel must be a portable_gemm.Kernel; got {kernel!r}")
+    if is_pair(epilogue) and not kernel.pair:
+        raise ArgumentError("a pair for b contradicts the kernel, which lacks pair=True")
     a, _, result = (operand.type for operand in operands(kernel))
     own_precision = kernel.precision or ("ieee" if a.stored is a else a.name)
     for name, was_given, given, own in (

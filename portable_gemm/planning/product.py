@@ -38,7 +38,7 @@ def plan_product(views: Sequence[Any], options: Options, location: Location) -> 
     given = _problem_of(views, options)
     problem, rows = given.simplified(), 0
     alike = planned_alike(problem.m)
-    may_round = problem.may_round_rows and not _is_column_major(options)
+    may_round = problem.may_round_rows and not (options.exact_rows or _is_column_major(options))
     if may_round and not tuned_choice(problem, options, location, alike):
         problem, rows = problem.with_rows(AtMost(alike[-1])), problem.m
     tuned = not rows and tuned_choice(problem, options, location, [problem.m])

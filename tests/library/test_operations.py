@@ -236,3 +236,29 @@ def test_describing_a_kernel_that_fits_nowhere():
 def test_an_epilogue_with_inputs_is_refused():
     with pytest.raises(pg.Error, match="no place for a pair, an epilogue's inputs"):
         library.Operation("scaled", kernel(epilogue=lambda total, scale: total * scale))
+
+
+def test_an_empty_array_does_nothing():
+    operation = library.Operation("array", kernel(kind="array"))
+    configuration = library.GemmArrayConfiguration((8, 8, 8), 8, 8, 8, 8, batch_count=0)
+    assert operation.can_implement(configuration)
+    assert operation.device_workspace_size(configuration) == 0
+    arguments = library.GemmArguments([], [], [], [])
+    operation.run(arguments, operation.initialize(configuration))
+
+
+def test_single_rows_that_share_b_suit_a_column_major_kernel():
+    operation = library.Operation("columns", kernel(a="f16:column"))
+    strides = {f"batch_stride_{x}": y for x, y in zip("abcd", (32, 0, 8, 8), strict=True)}
+    configuration = library.GemmBatchedConfiguration(
+        (1, 8, 32), 1, 32, 8, 8, batch_count=4, **strides
+    )
+    a, b, d = whole(4, 32), whole(8, 32), np.zeros((4, 8), np.float16)
+    arguments = library.GemmArguments(a.ctypes.data, b.ctypes.data, 0, d.ctypes.data, beta=0)
+    operation.run(arguments, operation.initialize(configuration))
+    assert_same(d, product(a, b.T))
+
+
+def test_the_workspace_is_one_result_for_each_slice():
+    configuration = library.GemmConfiguration((19, 8, 64), 64, 64, 8, 8, split_k_slices=2)
+    assert library.Operation("x", kernel()).device_workspace_size(configuration) == 2 * 19 * 8 * 4

@@ -154,6 +154,11 @@ def test_convolutions(target, groups, size):
     assert_same(got, first - 2 * second)
 
 
+def test_several_results_cannot_be_interleaved():
+    with pytest.raises(pg.Error, match="cannot interleave"):
+        kernel(pair=True, c="f16:column_interleaved4")
+
+
 B = whole(8, 4)
 
 
@@ -173,7 +178,8 @@ B = whole(8, 4)
         ({"epilogue": lambda x: x}, "gets a pair's two totals"),
         ({"b": (B, torch.ones(8, 4, dtype=torch.float16, requires_grad=True))}, "no gradients"),
         ({"b": (whole(8, 4), B), "out": B[:4]}, r"shares memory with b\[1\]"),
-        ({"kernel": kernel(), "epilogue": None}, "contradicts the kernel"),
+        ({"kernel": kernel(), "epilogue": None}, "lacks pair=True"),
+        ({"b": (pg.pack(B, "f16:row_interleaved4"),) * 2}, "not in a pair"),
     ],
 )
 def test_bad_arguments(changes, message):
