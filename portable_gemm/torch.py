@@ -10,7 +10,7 @@ with requiring("torch"):
 
 from portable_gemm.frameworks.coverage import Coverage
 from portable_gemm.frameworks.scope import Scope
-from portable_gemm.frameworks.torch import compiled, registration
+from portable_gemm.frameworks.torch import compiled, registration, scopes
 from portable_gemm.runtime.selection import current_choice
 
 __all__ = ["disable", "enable", "ported"]
@@ -18,7 +18,7 @@ __all__ = ["disable", "enable", "ported"]
 _enabled: list[Scope] = []
 
 # An installed package names the backend in its metadata; a plain checkout has none.
-if "portable_gemm" not in torch._dynamo.list_backends():
+if "portable_gemm" not in torch.compiler.list_backends():
     torch._dynamo.register_backend(compiled.backend, name="portable_gemm")
 
 
@@ -50,6 +50,6 @@ def enable(strict: bool = False, precision: str = "ieee") -> Coverage:
 def disable() -> None:
     """Undo `enable`, if it was called."""
     for scope in list(_enabled):
-        registration.leave(scope)
+        scopes.remove(scope)
         with suppress(ValueError):  # Another thread has been here too.
             _enabled.remove(scope)

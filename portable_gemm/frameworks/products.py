@@ -1,7 +1,7 @@
 """One call of `gemm` or `conv2d` that a model makes, whichever framework it comes from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from portable_gemm.ops import convolution
@@ -26,6 +26,10 @@ class Product(NamedTuple):
     def named_arrays(self) -> dict[str, Any]:
         named = zip(ARRAY_NAMES[self.operation], self.arrays, strict=True)
         return {name: array for name, array in named if array is not None}
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Product":
+        """With each array that is present changed."""
+        return self._replace(arrays=tuple(x if x is None else change(x) for x in self.arrays))
 
     def run(self, choice: Choice) -> Any:
         if self.operation == "conv2d":

@@ -149,9 +149,8 @@ class _Judge:
             if not (is_sound or self._has_fault):
                 scores = (Input(x.name, x.shape, "float32", 0, 0, x.scores) for x in (a, b))
                 row = _row(*(_as_layer(x, "ranking", a.call) for x in scores))
-                self._append(
-                    row._replace(fault="it picks others in B than in A, and no tie is why")
-                )
+                fault = "it picks others in B than in A, and no tie is why"
+                self._append(row._replace(fault=fault))
 
     def add(self, first: Sampled, second: Sampled, is_output: bool) -> None:
         a = first.layer

@@ -2,11 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from portable_gemm.frameworks.coverage import Fallback
-
-Array = np.ndarray[Any, Any]
+from portable_gemm.porting.sampling import Array
 
 MAX_LAYERS = 100_000
 MAX_SAMPLES = 1 << 22  # In a whole record.

@@ -43,9 +43,8 @@ def _needed(model: Any, takes: Mapping[str, inspect.Parameter]) -> list[str]:
     main = main[0] if isinstance(main, list) else main
     needed = [main if main in takes else next((x for x in known if x in takes), main)]
     needed += (x for x in known if x in takes and takes[x].default is inspect.Parameter.empty)
-    has_towers = hasattr(model.config, "text_config") and (
-        "return_loss" in takes or main != known[0]
-    )
+    is_not_only_text = "return_loss" in takes or main != known[0]
+    has_towers = hasattr(model.config, "text_config") and is_not_only_text
     if has_towers or hasattr(model.config, "max_image_length"):
         needed += (x for x in known if x in takes)
     return list(dict.fromkeys(needed))

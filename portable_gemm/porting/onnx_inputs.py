@@ -70,7 +70,7 @@ class _Drawer:
             if not tensor.HasField("shape"):
                 raise ArgumentError(f"cannot draw {name}; give it with --inputs FILE.npz")
         self._stored = {each.name: tuple(each.dims) for each in graph.initializer}
-        self._nodes = [inner for node in graph.node for inner in with_inner_nodes(node)]
+        self._nodes = list(with_inner_nodes(*graph.node))
         self._caches = [
             name
             for name, tensor in self._types.items()

@@ -15,9 +15,8 @@ from portable_gemm.frameworks.scope import Scope
 from portable_gemm.porting.model_inputs import identity
 from portable_gemm.porting.onnx_inputs import drawn_inputs
 from portable_gemm.porting.recorder import Checked, Recorder
-from portable_gemm.porting.request import Facts, Request
+from portable_gemm.porting.request import MODEL_FAILED, Facts, Request
 
-_FAILED = "the model failed on its inputs (others can be given with --inputs)"
 _RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Multinomial", "Bernoulli"),
@@ -38,7 +37,7 @@ def record_onnx(request: Request, scope: Scope, recorder: Recorder) -> Facts:
         raise ArgumentError(f"the model needs inputs named {', '.join(names)}")
     listener = _Listener(recorder)
     scope.observer = lambda *ran: listener.products.append(recorder.check(*ran))
-    with model_faults(_FAILED):
+    with model_faults(MODEL_FAILED):
         outputs = model.run(inputs, listener)
         recorder.add_outputs({name: _without_maps(each) for name, each in outputs.items()})
     own = (node.output[0] for node in proto.graph.node if node.op_type == "Constant")
@@ -76,12 +75,10 @@ def _without_maps(value: Any) -> Any:
 def _seed_noise(model: Any, seed: int) -> None:
     """Without a seed of its own, a node would take one from the clock."""
     for owner in (model.graph, *model.functions):
-        for node in (inner for each in owner.node for inner in with_inner_nodes(each)):
+        for node in with_inner_nodes(*owner.node):
             is_dropout = node.op_type == "Dropout" and len(node.input) > 2
-            if (is_dropout or node.op_type in _RANDOM) and all(
-                x.name != "seed" for x in node.attribute
-            ):
+            has_seed = any(x.name == "seed" for x in node.attribute)
+            if (is_dropout or node.op_type in _RANDOM) and not has_seed:
                 own = zlib.crc32(f"{seed} {node.output[0]}".encode()) % 2**24  # Exact in f32.
-                node.attribute.append(
-                    onnx.helper.make_attribute("seed", own if is_dropout else float(own))
-                )
+                attribute = onnx.helper.make_attribute("seed", own if is_dropout else float(own))
+                node.attribute.append(attribute)

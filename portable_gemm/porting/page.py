@@ -29,9 +29,8 @@ th, td { padding: .2em .7em; text-align: left; white-space: nowrap; border-botto
 
 def as_html(comparison: Comparison) -> str:
     title = escape(printable(comparison.runs[0].model))
-    legend = " &nbsp; ".join(
-        f'<span class="{x}">&#9679; {text}</span>' for x, text in SERIES.items()
-    )
+    legend = (f'<span class="{x}">&#9679; {text}</span>' for x, text in SERIES.items())
+    rows = comparison.layers + comparison.outputs
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -40,15 +39,12 @@ def as_html(comparison: Comparison) -> str:
         f"{escape(reports.verdict(comparison))}</p>",
         '<div class="runs">',
         *_runs(comparison),
-        f"</div><h2>Relative L2 error by depth</h2><p>{legend}</p>",
+        f"</div><h2>Relative L2 error by depth</h2><p>{' &nbsp; '.join(legend)}</p>",
         *_plot(comparison),
         *(f"<p>{escape(line)}</p>" for line in reports.findings(comparison)),
         '<h2>Layers</h2><div class="scroll"><table>',
         _table_row(reports.COLUMNS, "th", None),
-        *(
-            _table_row(reports.cells(x), "td", x.fault)
-            for x in comparison.layers + comparison.outputs
-        ),
+        *(_table_row(reports.cells(row), "td", row.fault) for row in rows),
         "</table></div></html>",
     ]
     return "\n".join(parts)

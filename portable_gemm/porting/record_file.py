@@ -236,9 +236,8 @@ def _consistent(fields: dict[str, Any]) -> dict[str, Any]:
     if len(fields["layers"]) > MAX_LAYERS:
         raise ValueError(f"it has over {MAX_LAYERS:,} layers")
     for each in fields.get("rankings", ()):
-        is_whole = (
-            len(each.shape) == 2 and all(each.shape) and len(each.scores) % each.shape[1] == 0
-        )
+        is_matrix = len(each.shape) == 2 and all(each.shape)
+        is_whole = is_matrix and len(each.scores) % each.shape[1] == 0
         if not (is_whole and len(each.indices) == len(each.scores) <= math.prod(each.shape)):
             raise ValueError("a ranking does not match its shape")
     return fields

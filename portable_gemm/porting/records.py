@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass, field
 
-from portable_gemm.porting.entries import Array, Layer, Ranking, RecordedProduct, Run
+from portable_gemm.porting.entries import Layer, Ranking, RecordedProduct, Run
 from portable_gemm.porting.record_file import read_record, write_record
+from portable_gemm.porting.sampling import Array
 
 
 @dataclass(frozen=True, eq=False)

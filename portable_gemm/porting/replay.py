@@ -35,9 +35,8 @@ def view_of_layout(layout: Layout) -> View:
         or math.prod(sorted(layout.shape[:-2])[:-2]) > MAX_PIECES
     ):
         raise ArgumentError(f"the record is damaged: no array has the layout {layout}")
-    return View(
-        element, tuple(layout.shape), tuple(layout.strides), layout.misalignment % VECTOR_BYTES
-    )
+    misalignment = layout.misalignment % VECTOR_BYTES
+    return View(element, tuple(layout.shape), tuple(layout.strides), misalignment)
 
 
 def host_array(view: View, filled: bool = False) -> Any:
@@ -66,8 +65,7 @@ def views_of(recorded: RecordedProduct) -> Product:
 
 def made_again(recorded: RecordedProduct, make: Any = host_array) -> Product:
     """`make` gives an array for a View."""
-    product = views_of(recorded)
-    return product._replace(arrays=tuple(view and make(view) for view in product.arrays))
+    return views_of(recorded).mapped(make)
 
 
 def failure_of(product: Product) -> str | None:

@@ -71,11 +71,9 @@ def _some(names: Sequence[str], most: int = 5) -> str:
 
 def verdict(comparison: Comparison) -> str:
     if comparison.passed:
-        count = len(comparison.layers)
+        count, tolerance = len(comparison.layers), comparison.tolerance
         ties = ", but for the effects of ties" * bool(comparison.ties)
-        return (
-            f"PASSED: all {count:,} matched layers agree within {comparison.tolerance:.1e}{ties}."
-        )
+        return f"PASSED: all {count:,} matched layers agree within {tolerance:.1e}{ties}."
     return f"FAILED. {' '.join(printable(each, 1000) for each in comparison.problems)}"
 
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from portable_gemm.description.elements import ElementType
 
+MODEL_FAILED = "the model failed on its inputs (others can be given with --inputs)"
+
 
 class Request(NamedTuple):
     model: Any

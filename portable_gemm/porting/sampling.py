@@ -57,8 +57,7 @@ def own_error(product: Product, result: Any) -> float | None:
     places = sample_places(got.size, CHECKED_ELEMENTS)
     if not got.size:
         return 0.0
-    first, second = map(on_host, product.arrays[:2])
-    addend, bias = (x if x is None else on_host(x) for x in product.arrays[2:])
+    first, second, addend, bias = product.mapped(on_host).arrays
     at = np.unravel_index(places, got.shape or (1,))
 
     def picked(array: Array) -> Array:

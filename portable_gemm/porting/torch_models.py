@@ -41,12 +41,11 @@ def _from_function(name: str, request: Request) -> tuple[Any, Any]:
             is_file = module.endswith(".py")
             names = runpy.run_path(module) if is_file else vars(importlib.import_module(module))
             note_input(names.get("__file__"))
-            made = names[function]() if function in names else None
+            made: Any = names[function]() if function in names else None
     finally:
         sys.path.remove(os.getcwd())
-    if not (isinstance(made, (tuple, list)) and len(made) == 2) or not isinstance(
-        made[0], torch.nn.Module
-    ):
+    is_pair = isinstance(made, (tuple, list)) and len(made) == 2
+    if not (is_pair and isinstance(made[0], torch.nn.Module)):
         raise ArgumentError(f"{name} must be a function that returns (a torch.nn.Module, inputs)")
     return made[0], made[1] if request.inputs is None else request.inputs
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from portable_gemm.errors import ArgumentError
+from portable_gemm.frameworks.torch.unknown import tensor_leaves
 from portable_gemm.porting.model_inputs import identity
 from portable_gemm.porting.recorder import tensors_in
 from portable_gemm.porting.request import Request
@@ -49,9 +50,8 @@ def prepared(request: Request, device: Any) -> Prepared:
 
 def _copied(model: Any) -> Any:
     """Weight norm and pruning keep tensors that are computed from parameters, which do not copy."""
-    kept = tree_leaves([vars(module) for module in model.modules()])
-    computed = (x for x in kept if isinstance(x, torch.Tensor) and not x.is_leaf)
-    return copy.deepcopy(model, {id(x): x.detach().clone() for x in computed})
+    kept = tensor_leaves([vars(module) for module in model.modules()])
+    return copy.deepcopy(model, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
 
 
 def _staying_in_f32(model: Any, dtype: Any) -> re.Pattern[str]:

@@ -10,13 +10,11 @@ from portable_gemm.errors import model_faults
 from portable_gemm.frameworks.scope import Scope
 from portable_gemm.frameworks.torch.registration import within
 from portable_gemm.porting.recorder import Recorder
-from portable_gemm.porting.request import Facts, Request
+from portable_gemm.porting.request import MODEL_FAILED, Facts, Request
 from portable_gemm.porting.torch_preparation import prepared
 from portable_gemm.porting.torch_state import Noise, settings
 from portable_gemm.porting.torch_tracing import Tracer
 from portable_gemm.runtime.selection import locate
-
-_FAILED = "the model failed on its inputs (others can be given with --inputs)"
 
 
 def record_torch(request: Request, scope: Scope, recorder: Recorder) -> Facts:
@@ -27,9 +25,9 @@ def record_torch(request: Request, scope: Scope, recorder: Recorder) -> Facts:
     with settings.held(allows_tf32, device), torch.no_grad():
         with noise.as_default(device), model_faults("cannot prepare the model"):
             model, inputs, weights_hash, inputs_hash = prepared(request, device)
-        with within(scope, is_shared=False), tracer.attached(model), model_faults(_FAILED):
+        with within(scope, is_shared=False), tracer.attached(model), model_faults(MODEL_FAILED):
             outputs = _called(model, inputs)
-        with model_faults(_FAILED):
+        with model_faults(MODEL_FAILED):
             recorder.add_outputs(outputs)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     return Facts("torch", weights_hash, inputs_hash, name, _flags(allows_tf32), _versions())

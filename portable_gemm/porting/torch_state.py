@@ -9,15 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from portable_gemm.frameworks.coverage import suggests_a_product
 from portable_gemm.frameworks.torch.precision import tf32_allowed
+from portable_gemm.frameworks.torch.unknown import tensor_leaves
 
 _generator_lock = threading.RLock()
-_left_behind = torch.empty(
-    0, dtype=torch.uint8
-)  # The default generator's state, after any run's turn.
+# The default generator's state, after any run's turn.
+_left_behind = torch.empty(0, dtype=torch.uint8)
 
 
 class _SharedSettings:
@@ -34,8 +34,9 @@ class _SharedSettings:
             self._changed.wait_for(lambda: not self._runs or self._allows_tf32 == allows_tf32)
             if not self._runs:
                 self._allows_tf32 = allows_tf32
-                self._restore.enter_context(tf32_allowed(allows_tf32, device.type == "cuda"))
-                self._restore.enter_context(torch.random.fork_rng(_gpus(device)))
+                on_gpu = device.type == "cuda"
+                self._restore.enter_context(tf32_allowed(allows_tf32, on_gpu))
+                self._restore.enter_context(torch.random.fork_rng([device] if on_gpu else []))
             self._runs += 1
         try:
             yield
@@ -48,10 +49,6 @@ class _SharedSettings:
 
 
 settings = _SharedSettings()
-
-
-def _gpus(device: Any) -> list[Any]:
-    return [device] * (device.type == "cuda")
 
 
 class Noise:
@@ -76,16 +73,14 @@ class Noise:
     @staticmethod
     def is_drawn_by(operator: Any, named: Mapping[str, Any]) -> bool:
         """Attention and recurrent layers have the tag for their dropout, which is off."""
-        is_random = (
-            operator.namespace == "aten" and torch.Tag.nondeterministic_seeded in operator.tags
-        )
+        is_aten = operator.namespace == "aten"
+        is_random = is_aten and torch.Tag.nondeterministic_seeded in operator.tags
         has_own = named.get("generator") is not None
         return is_random and not has_own and not suggests_a_product(operator.__name__)
 
     def draw(self, operator: Any, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
         """On the CPU and in f32, and then converted."""
-        first = next((x for x in tree_leaves(given) if isinstance(x, torch.Tensor)), None)
-        like = torch.empty(0) if first is None else first
+        like = next(iter(tensor_leaves(given)), torch.empty(0))
         dtype, device = named.get("dtype") or like.dtype, named.get("device") or like.device
         plain_given, plain_named = tree_map(_plain, (given, dict(named)))
         with self.as_default(torch.device("cpu"), follows_reseeding=True):

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from portable_gemm.description.values import format_shape
 from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import Scope
 from portable_gemm.frameworks.torch import scopes
+from portable_gemm.frameworks.torch.unknown import tensor_leaves
 from portable_gemm.porting.entries import Input
 from portable_gemm.porting.recorder import Checked, Recorder
 from portable_gemm.porting.torch_state import Noise
@@ -110,7 +110,7 @@ class Tracer(TorchDispatchMode):
             scopes.remove(self._scope, own_only=True)
 
     def _sampled(self, values: Any) -> list[Input | None]:
-        tensors = [x for x in _tensors(values) if x.is_floating_point()][:MOST_INPUTS]
+        tensors = [x for x in tensor_leaves(values) if x.is_floating_point()][:MOST_INPUTS]
         origins = [self._origins.get(_storage(x)) for x in tensors]
         return [
             self._recorder.sample_input(origin, x) if origin else None
@@ -142,7 +142,7 @@ class Tracer(TorchDispatchMode):
         return result
 
     def _set_origin(self, value: Any, origin: str | None) -> None:
-        self._origins.update((_storage(x), origin) for x in _tensors(value))
+        self._origins.update((_storage(x), origin) for x in tensor_leaves(value))
 
     def _note_ranking(
         self, name: str, operator: Any, given: Sequence[Any], named: Any, result: Any
@@ -163,13 +163,9 @@ class Tracer(TorchDispatchMode):
             self._recorder.add_ranking(name, scores, indices, axis)
 
     def _note_use(self, values: Any) -> None:
-        for tensor in _tensors(values) if self._unused_indices else ():
+        for tensor in tensor_leaves(values) if self._unused_indices else ():
             if ranking := self._unused_indices.pop(_storage(tensor), None):
                 self._recorder.add_ranking(*ranking)
-
-
-def _tensors(value: Any) -> list[Any]:
-    return [x for x in tree_leaves(value) if isinstance(x, torch.Tensor)]
 
 
 def _storage(tensor: Any) -> int:

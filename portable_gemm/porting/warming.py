@@ -90,7 +90,6 @@ def _resized(view: View, sizes: dict[int, int], keeps_ones: bool = False) -> Vie
     if tuple(shape) == view.shape:
         return view
     order = sorted(range(len(shape)), key=lambda axis: -abs(view.strides[axis]))
-    strides = dense_view(view.type, tuple(shape[axis] for axis in order)).strides
-    return view._replace(
-        shape=tuple(shape), strides=tuple(strides[order.index(i)] for i in sorted(order))
-    )
+    dense = dense_view(view.type, tuple(shape[axis] for axis in order))
+    strides = tuple(dense.strides[order.index(axis)] for axis in range(len(shape)))
+    return view._replace(shape=tuple(shape), strides=strides)

@@ -39,13 +39,10 @@ def _scan(inputs: Sequence[Any], *, body: Body, num_scan_inputs: int, **given: A
     def setting(name: str, index: int) -> int:
         return int(given[name][index]) if name in given else 0
 
-    state, gathered = list(inputs[:-num_scan_inputs]), []
-    scanned = [
-        np.moveaxis(x, setting("scan_input_axes", i), 0)[
-            :: -setting("scan_input_directions", i) or 1
-        ]
-        for i, x in enumerate(inputs[-num_scan_inputs:])
-    ]
+    state, gathered, scanned = list(inputs[:-num_scan_inputs]), [], []
+    for i, x in enumerate(inputs[-num_scan_inputs:]):
+        step = -setting("scan_input_directions", i) or 1
+        scanned.append(np.moveaxis(x, setting("scan_input_axes", i), 0)[::step])
     if len(set(map(len, scanned))) > 1:
         raise ArgumentError("the inputs of a Scan differ in length")
     for slices in zip(*scanned, strict=True):

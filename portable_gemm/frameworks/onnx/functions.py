@@ -12,7 +12,7 @@ def inlined(original: Any) -> Any:
     model = onnx.ModelProto()
     model.CopyFrom(original)
     owners = model.graph, *model.functions
-    nodes = [inner for owner in owners for node in owner.node for inner in with_inner_nodes(node)]
+    nodes = [node for owner in owners for node in with_inner_nodes(*owner.node)]
     for each in (*nodes, *(x for owner in (model, *model.functions) for x in owner.opset_import)):
         if each.domain == "ai.onnx":
             each.domain = ""

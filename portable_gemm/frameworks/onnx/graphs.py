@@ -96,10 +96,8 @@ class _Graph:
     def run_as_body(self, outer: Values, inputs: Sequence[Any]) -> list[Any]:
         named = dict(zip(self.inputs, inputs, strict=False))
         for name, value in named.items():  # A loop's counter and condition may be vectors of one.
-            if (
-                getattr(value, "ndim", None) == 0
-                and len(self._types[name].tensor_type.shape.dim) == 1
-            ):
+            is_scalar = getattr(value, "ndim", None) == 0
+            if is_scalar and len(self._types[name].tensor_type.shape.dim) == 1:
                 named[name] = value.reshape(1)
         return self.run(named, outer)
 
@@ -142,9 +140,8 @@ class _Node:
     def __init__(self, node: Any, model: Model) -> None:
         self.proto, self._scope, self._label = node, model.scope or Scope(None), label_of(node)
         self.needs = _needs(node)
-        self._delegate = Delegate(
-            [node], list(filter(None, node.output)), model.opsets, model.functions
-        )
+        outputs = list(filter(None, node.output))
+        self._delegate = Delegate([node], outputs, model.opsets, model.functions)
         self.has_products = bool(model.scope) and may_hold_products(node)
         self._control_flow = self.has_products and control_flow(node, model.opsets[""])
         is_read = self._control_flow or is_ours(node) or node.op_type == "Constant"

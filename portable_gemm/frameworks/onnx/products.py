@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.errors import ArgumentError
-from portable_gemm.frameworks.onnx.einsum import einsum
+from portable_gemm.frameworks.onnx.einsum import Array, einsum
 from portable_gemm.frameworks.onnx.runtime import run_operator
 from portable_gemm.frameworks.products import Product
 
-Array = np.ndarray[Any, Any]
 Multiply = Callable[[Product], Array]
 
 # What ONNX Runtime's optimiser fuses after a product: an opset that has it, and its attributes.

@@ -55,11 +55,11 @@ def subgraphs(node: Any) -> list[Any]:
     return [each.g for each in node.attribute if each.HasField("g")]
 
 
-def with_inner_nodes(node: Any) -> Iterator[Any]:
-    yield node
-    for graph in subgraphs(node):
-        for each in graph.node:
-            yield from with_inner_nodes(each)
+def with_inner_nodes(*nodes: Any) -> Iterator[Any]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from with_inner_nodes(*graph.node)
 
 
 def label_of(node: Any) -> str:
@@ -122,10 +122,9 @@ class Delegate:
 def means_the_same(nodes: Sequence[Any], first_opset: int, second_opset: int) -> bool:
     """Whether none of the nodes' operators has changed between the two."""
     older, newer = sorted((first_opset, second_opset))
-    inner = (each for node in nodes for each in with_inner_nodes(node))
     return older == newer or all(
         onnx.defs.get_schema(each.op_type, newer).since_version <= older
-        for each in inner
+        for each in with_inner_nodes(*nodes)
         if not each.domain and onnx.defs.has(each.op_type)
     )
 

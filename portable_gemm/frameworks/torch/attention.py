@@ -23,7 +23,7 @@ def attend(*given: Any, **named: Any) -> Any:
     key = "CUDA" if given[0].is_cuda else "CPU"  # Where a user may have put a kernel.
     if not torch._C._dispatch_has_kernel_for_dispatch_key(OPERATOR.name(), key):
         key = "CompositeImplicitAutograd"
-    return OPERATOR._op_dk(getattr(torch._C.DispatchKey, key), *given, **named)
+    return OPERATOR._op_dk(getattr(torch.DispatchKey, key), *given, **named)
 
 
 def _is_ordinary(query: Any, key: Any, value: Any, mask: Any = None) -> bool:

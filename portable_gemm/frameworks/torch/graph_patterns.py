@@ -22,12 +22,8 @@ def _plus(x: Any, y: Any) -> tuple[Any, ...]:
     return aten.add.Tensor, x, y
 
 
-_TANH = (
-    aten.tanh.default,
-    _times(
-        _plus(VALUE, _times((aten.pow.Tensor_Scalar, VALUE, 3), 0.044715)), math.sqrt(2 / math.pi)
-    ),
-)
+_CUBIC = _plus(VALUE, _times((aten.pow.Tensor_Scalar, VALUE, 3), 0.044715))
+_TANH = aten.tanh.default, _times(_CUBIC, math.sqrt(2 / math.pi))
 _GATE = _plus(_TANH, 1)
 # A pattern is (operator, *arguments), with a dictionary last if it has keywords.
 _ACTIVATIONS: tuple[tuple[str, Any], ...] = (

@@ -16,7 +16,7 @@ from portable_gemm.runtime.selection import current_choice
 def _run(label: str, product: Product) -> Tensor:
     """Inside `ported()`, its backend, target and precision apply, and it counts the work."""
     scopes = [each for each in in_force() if each.choice] or [Scope(current_choice())]
-    return run_product(label, product._replace(arrays=tuple(map(detached, product.arrays))), scopes)
+    return run_product(label, product.mapped(detached), scopes)
 
 
 @torch.library.custom_op("portable_gemm::gemm", mutates_args=())

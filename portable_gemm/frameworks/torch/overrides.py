@@ -23,7 +23,7 @@ from portable_gemm.frameworks.torch.scopes import are_any_open, in_force, is_own
 from portable_gemm.ops.autograd import for_backward_pass
 from portable_gemm.runtime.selection import Choice
 
-_KEYS = torch._C.DispatchKey
+_KEYS = torch.DispatchKey
 _BELOW = torch._C._dispatch_keyset_full_after(_KEYS.BackendSelect)
 # Other keys are for sparse, nested and meta tensors, and for other devices.
 _DENSE = _KEYS.CPU, _KEYS.CUDA, _KEYS.QuantizedCPU
@@ -133,11 +133,7 @@ class _Handler:
         return self._fall_back(scopes, product_rule(self.name, given, refusal), given, native)
 
     def _watch(self, scopes: Sequence[Scope], reading: Reading, native: Any) -> Any:
-        product = reading.product
-        if self.is_in_place:
-            product = product._replace(
-                arrays=tuple(x if x is None else x.clone() for x in product.arrays)
-            )
+        product = reading.product.mapped(torch.clone) if self.is_in_place else reading.product
         result = native()
         for scope in scopes:
             scope.note(self.label, product, reading.as_products(result.detach()), is_ours=False)

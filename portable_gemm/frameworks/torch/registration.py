@@ -21,7 +21,7 @@ _examined: set[str] = set()
 
 
 def enter(scope: Scope, is_shared: bool = True) -> None:
-    """The caller must `leave`, even if this is interrupted."""
+    """The caller must call `scopes.remove`, even if this is interrupted."""
     with _lock:
         _hook_pytorch()
         for name in set(torch._C._dispatch_get_all_op_names()) - _examined:
@@ -32,17 +32,13 @@ def enter(scope: Scope, is_shared: bool = True) -> None:
         scopes.add(scope, is_shared)
 
 
-def leave(scope: Scope) -> None:
-    scopes.remove(scope)
-
-
 @contextlib.contextmanager
 def within(scope: Scope, is_shared: bool = True) -> Iterator[None]:
     try:
         enter(scope, is_shared)
         yield
     finally:
-        leave(scope)
+        scopes.remove(scope)
 
 
 @functools.cache

@@ -41,6 +41,10 @@ def is_composite(name: str) -> bool:
     return bool(has("CompositeImplicitAutograd")) and not (has("CPU") or has("CUDA"))
 
 
+def tensor_leaves(value: Any) -> list[Any]:
+    return [x for x in tree_leaves(value) if isinstance(x, torch.Tensor)]
+
+
 def arithmetic_of(
     operator: Any, given: Sequence[Any], named: Mapping[str, Any], result: Any
 ) -> tuple[str, int]:
@@ -48,7 +52,7 @@ def arithmetic_of(
     if formula := flop_registry.get(operator.overloadpacket):
         flops = formula(*given, **named, out_val=result)
         return "it does its products in a kernel of its own", int(flops) // 2
-    arrays = (x for x in tree_leaves((given, named, result)) if isinstance(x, torch.Tensor))
+    arrays = tensor_leaves((given, named, result))
     remedy = "; torch.utils.flop_counter.register_flop_formula can give its true count"
     return UNKNOWN_REASON + remedy, largest_product(x.numel() for x in arrays)
 
