@@ -114,25 +114,11 @@ def profile(
         raise ArgumentError(
             "--warmup-iterations must be 0 or more, and --profiling-iterations 1 or more"
         )
-    effort = Effort(
-        parse_flag("--verification-enabled", verify), warmup_calls=warmup, timed_calls=iterations
-    )
-    problem = (
-        m,
-        n,
-        k,
-        a,
-        b,
-        c,
-        batch_count,
-        bias,
-        activation,
-        precision,
-        alpha,
-        beta,
-        split_k_slices,
-    )
-    request = Request(*problem, kernels, op_class, cta_m, cta_n, cta_k, stages)
+    verifies = parse_flag("--verification-enabled", verify)
+    effort = Effort(verifies, warmup_calls=warmup, timed_calls=iterations)
+    problem = m, n, k, a, b, c, batch_count, bias, activation, precision
+    selection = kernels, op_class, cta_m, cta_n, cta_k, stages
+    request = Request(*problem, alpha, beta, split_k_slices, *selection)
     with use(backend, target):
         location = locate(current_choice())
         groups = _groups(request, workloads, file, group, location)
@@ -168,13 +154,8 @@ def tune(
         location = locate(current_choice())
         _require_gpu(location, "tuning")
         print(f"Target and device: {location}")
-        for workload in _with_progress(
-            [
-                x
-                for each in _groups(request, workloads, file, group, location)
-                for x in each.workloads
-            ]
-        ):
+        groups = _groups(request, workloads, file, group, location)
+        for workload in _with_progress([x for each in groups for x in each.workloads]):
             if workload.name == table.kernel_summary(None):
                 print(f"{workload}: a depthwise convolution has nothing to tune")
                 continue
@@ -182,11 +163,8 @@ def tune(
             with use(target=workload.target):
                 own = locate(current_choice())
                 found = search(workload, own, is_recorded and production.trials().RecordedTrial)
-            path = save_tuning(
-                own.runtime.device,
-                problem_key(found.best, size_of(workload), own.target),
-                found.best,
-            )
+            key = problem_key(found.best, size_of(workload), own.target)
+            path = save_tuning(own.runtime.device, key, found.best)
             before, now = (f"{x * 1e6:.1f} us" for x in (found.default_seconds, found.best_seconds))
             summary = table.kernel_summary(found.best)
             print(f"{workload}: {before} before, {now} with {summary}; kept in {path}", flush=True)

@@ -35,33 +35,20 @@ def measure(workload: Workload, effort: Effort) -> Measurement:
         location = locate(current_choice())
         if location.runtime.is_emulated:
             kernel = kernel_on_host(workload)
-            settings = (
-                workload.batch,
-                workload.alpha,
-                workload.beta,
-                workload.bias,
-                workload.split_k or 1,
-            )
-            failures = (
-                check.failures(Case(str(workload), workload.size, kernel, *settings))
-                if effort.verify
-                else []
-            )
-            return Measurement(
-                workload, kernel, fit(kernel, location.target), " ".join(failures) or None
-            )
+            settings = workload.batch, workload.alpha, workload.beta, workload.bias
+            case = Case(str(workload), workload.size, kernel, *settings, workload.split_k or 1)
+            failure = " ".join(check.failures(case)) if effort.verify else None
+            return Measurement(workload, kernel, fit(kernel, location.target), failure or None)
         trial = gpu_trials().Trial(workload, location.runtime)
         kernel, failure = trial.kernel(), trial.verify() if effort.verify else None
         checked = Measurement(workload, kernel, fit(kernel, location.target), failure)
         if failure:
             return checked
-        errors = (
-            trial.largest_errors() if effort.verify and workload.precision == "tf32x3" else None
-        )
+        compares_errors = effort.verify and workload.precision == "tf32x3"
+        errors = trial.largest_errors() if compares_errors else None
         ours, *baseline = trial.race(effort)
-        return replace(
-            checked, seconds=ours, baseline_seconds=next(iter(baseline), None), errors=errors
-        )
+        theirs = baseline[0] if baseline else None
+        return replace(checked, seconds=ours, baseline_seconds=theirs, errors=errors)
 
 
 def gpu_trials() -> Any:

@@ -25,20 +25,15 @@ def as_row(number: int, group: str, measurement: Measurement, verified: bool, de
     workload, kernel, seconds = measurement.workload, measurement.kernel, measurement.seconds
     m, n, k = workload.size
     mode = kernel and kernel.split_k_mode
-    moved = (m + n) * k * workload.a.type.size + m * n * workload.result.type.size * (
-        1 + bool(workload.beta)
-    )
-    moved *= workload.batch
+    result_bytes = m * n * workload.result.type.size * (2 if workload.beta else 1)
+    moved = workload.batch * ((m + n) * k * workload.a.type.size + result_bytes)
+    if_right = "passed" if verified else "not_verified"
     return {
         "Problem": number,
         "Provider": "portable_gemm",
         "OperationKind": "gemm",
         "Operation": workload.name or kernel_summary(kernel),
-        "Disposition": "incorrect"
-        if measurement.failure
-        else "passed"
-        if verified
-        else "not_verified",
+        "Disposition": "incorrect" if measurement.failure else if_right,
         "Status": "success",
         "gemm_kind": "universal",
         **_per_axis("", workload.size),

@@ -8,12 +8,7 @@ from typing import Any
 
 from portable_gemm import library
 from portable_gemm.description.elements import F16, Operand, parse_operand
-from portable_gemm.description.kernel import (
-    Kernel,
-    operands,
-    parse_op_class,
-    parse_precision,
-)
+from portable_gemm.description.kernel import Kernel, operands, parse_op_class, parse_precision
 from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import parse_activation
@@ -69,20 +64,13 @@ class Request:
     stages: str | None = None
 
     def workloads(self, target: Target) -> list[Workload]:
-        sweeps: list[list[Any]] = [
-            *(
-                parse_sweep(f"--{name}", getattr(self, name))
-                for name in ("m", "n", "k", "batch_count")
-            ),
-            *(
-                [parse_number(f"--{name}", x) for x in getattr(self, name).split(",")]
-                for name in ("alpha", "beta")
-            ),
-            list(parse_sweep("--split_k_slices", self.split_k_slices))
-            if self.split_k_slices
-            else [None],
-            self.forms(target),
-        ]
+        sizes = "m", "n", "k", "batch_count"
+        sweeps: list[list[Any]] = [parse_sweep(f"--{name}", getattr(self, name)) for name in sizes]
+        for name in ("alpha", "beta"):
+            sweeps.append([parse_number(f"--{name}", x) for x in getattr(self, name).split(",")])
+        split_k = self.split_k_slices
+        sweeps.append(parse_sweep("--split_k_slices", split_k) if split_k else [None])
+        sweeps.append(self.forms(target))
         if (count := math.prod(map(len, sweeps))) > MAX_WORKLOADS:
             raise ArgumentError(
                 f"the flags give {count:,} problems; the limit is {MAX_WORKLOADS:,}"
@@ -151,14 +139,11 @@ class Request:
 
     def _admits(self, kernel: Kernel, target: Target) -> bool:
         flags = "cta_m", "cta_n", "cta_k", "stages"
-        return all(
-            not getattr(self, flag) or value in parse_sweep(f"--{flag}", getattr(self, flag))
-            for flag, value in zip(flags, (*kernel.threadblock, kernel.stages), strict=True)
-        ) and (
-            not self.op_class
-            or parse_op_class("--op_class", self.op_class)
-            == fit(kernel, target).instruction.op_class
-        )
+        for flag, value in zip(flags, (*kernel.threadblock, kernel.stages), strict=True):
+            if (text := getattr(self, flag)) and value not in parse_sweep(f"--{flag}", text):
+                return False
+        op_class = self.op_class and parse_op_class("--op_class", self.op_class)
+        return not op_class or op_class == fit(kernel, target).instruction.op_class
 
 
 def _operand(flag: str, text: str | None, default: Operand) -> Operand:

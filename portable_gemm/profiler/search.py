@@ -49,20 +49,15 @@ def search_space(like: Kernel, target: Target) -> list[Kernel]:
     """Kernels with the types, layouts and epilogue of `like`."""
     options = Options(activation=like.activation, precision=like.precision, kind=like.kind)
     base = candidates.base_kernel(operands(like), options)
-    kernels = list(
-        candidates.specialised_kernels(base, target, candidates.SPECIALISED_TILES + FURTHER_TILES)
-    )
+    specialised_tiles = candidates.SPECIALISED_TILES + FURTHER_TILES
+    kernels = list(candidates.specialised_kernels(base, target, specialised_tiles))
     kernels += candidates.thin_kernels(base, target)
     for usual in candidates.warp_kernels(base, target):
-        tiles = [
-            (*usual.threadblock[:2], *usual.warp[:2]),
-            *candidates.WARP_TILES,
-            *FURTHER_WARP_TILES,
-        ]
+        own_tile = *usual.threadblock[:2], *usual.warp[:2]
+        tiles = own_tile, *candidates.WARP_TILES, *FURTHER_WARP_TILES
         for (m, n, *warp), k in itertools.product(tiles, (usual.warp[2], 2 * usual.warp[2])):
-            kernels += deepest(
-                replace(usual, threadblock=(m, n, k), warp=(*warp, k)), usual.stages, target
-            )
+            kernel = replace(usual, threadblock=(m, n, k), warp=(*warp, k))
+            kernels += deepest(kernel, usual.stages, target)
     return list(dict.fromkeys(kernels))
 
 
@@ -75,25 +70,18 @@ def size_of(workload: Workload) -> Size:
 
 def _shortlist(default: Kernel, size: Size, target: Target) -> list[Kernel]:
     """The model's favourites within the default's pipeline, each with and without split-K."""
-    timed = {}
+    timed, other_pipeline = {}, []
     for kernel in search_space(default, target):
-        if kernel.pipeline == default.pipeline:
-            seen = size.seen_by(kernel)
-            timed[kernel] = cycles(seen, kernel, target, 1)
-            if (slices := filling_slices(seen, kernel, target)) > 1:
-                timed[replace(kernel, split_k_mode="parallel")] = cycles(
-                    seen, kernel, target, slices
-                )
-    other_pipeline = [
-        each for each in search_space(default, target) if each.pipeline != default.pipeline
-    ]
+        if kernel.pipeline != default.pipeline:
+            other_pipeline.append(kernel)
+            continue
+        seen = size.seen_by(kernel)
+        timed[kernel] = cycles(seen, kernel, target, 1)
+        if (slices := filling_slices(seen, kernel, target)) > 1:
+            timed[replace(kernel, split_k_mode="parallel")] = cycles(seen, kernel, target, slices)
     rival = [fastest(other_pipeline, size, None, target)] if other_pipeline else []
-    return (
-        sorted(timed, key=timed.__getitem__)[
-            : MOST_TIMED * (2 if default.pipeline == "warp" else 1)
-        ]
-        + rival
-    )
+    most = MOST_TIMED * (2 if default.pipeline == "warp" else 1)
+    return sorted(timed, key=timed.__getitem__)[:most] + rival
 
 
 def search(workload: Workload, location: Location, kind_of_trial: Any = None) -> Tuned:

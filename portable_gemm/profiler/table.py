@@ -69,9 +69,8 @@ def row(measurement: Measurement, verified: bool) -> str:
 
 def mean_ratio(measurements: Sequence[Measurement]) -> float | None:
     ratios = [each.ratio for each in measurements if each.ratio]
-    return (
-        statistics.geometric_mean(ratios) if ratios and len(ratios) == len(measurements) else None
-    )
+    is_complete = ratios and len(ratios) == len(measurements)
+    return statistics.geometric_mean(ratios) if is_complete else None
 
 
 def group_row(group: Group, measurements: Sequence[Measurement]) -> str:

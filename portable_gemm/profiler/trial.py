@@ -120,9 +120,8 @@ class Trial:
         exact = self.baseline({name: _wide(x) for name, x in inputs.items()})
         with tf32_allowed(False):
             ours, theirs = (_wide(call(inputs)) - exact for call in (self.ours, self.baseline))
-        return float(ours.abs().max() / exact.abs().max()), float(
-            theirs.abs().max() / exact.abs().max()
-        )
+        largest = exact.abs().max()
+        return float(ours.abs().max() / largest), float(theirs.abs().max() / largest)
 
     def verify(self, **changes: Any) -> str | None:
         """Holds every element of our result against float64, and says what is wrong."""
@@ -148,9 +147,9 @@ class Trial:
             fraction, exponent = torch.frexp(operand.double())
             scale = 2.0 ** (element.mantissa_bits + 1)
             return torch.ldexp(torch.round(fraction * scale) / scale, exponent)
-        return _wide(
-            operand.to(getattr(torch, element.array_name)) if element.is_float else operand
-        )
+        if element.is_float:
+            operand = operand.to(getattr(torch, element.array_name))
+        return _wide(operand)
 
 
 def host_costs() -> dict[str, dict[str, float]]:

@@ -12,10 +12,7 @@ from portable_gemm.description.documents import (
     read_document,
 )
 from portable_gemm.description.elements import F16, TF32, Operand, parse_operand, parse_type
-from portable_gemm.description.kernel import (
-    Kernel,
-    parse_precision,
-)
+from portable_gemm.description.kernel import Kernel, parse_precision
 from portable_gemm.description.typing_rules import parse_activation
 from portable_gemm.description.values import (
     format_shape,
@@ -64,9 +61,8 @@ class Workload:
             self.split_k and f"split_k={self.split_k}",
             self.target,
         )
-        return " ".join(
-            [format_shape(self.size), str(self.a.type), layouts, *(n for n in notes if n)]
-        )
+        words = format_shape(self.size), str(self.a.type), layouts, *notes
+        return " ".join(word for word in words if word)
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -134,14 +130,12 @@ def _read_settings(section: Section) -> dict[str, Any]:
 def _read_workload(section: Section, shared: dict[str, Any]) -> Workload:
     section.allow_only(["size", "type", "a", "b", *_SETTINGS])
     element = section.read("type", parse_type, F16)
-    a, b = (
-        section.read(
-            key,
-            lambda what, layout: parse_operand(what, f"{element}:{layout}"),
-            Operand(element, by_rows),
-        )
-        for key, by_rows in (("a", True), ("b", False))
-    )
+
+    def parse_layout(what: str, layout: object) -> Operand:
+        return parse_operand(what, f"{element}:{layout}")
+
+    a = section.read("a", parse_layout, Operand(element, row_major=True))
+    b = section.read("b", parse_layout, Operand(element, row_major=False))
     size, settings = section.read("size", parse_shape), shared | _read_settings(section)
     with section.blame():
         return Workload(size, a, b, default_result(a), **settings)
