@@ -5,12 +5,12 @@ import os
 import platform
 import tempfile
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import yaml
 
 from portable_gemm import __version__
-from portable_gemm.description.elements import Operand
 from portable_gemm.description.instruction import Instruction, as_row
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import LINE_BYTES
@@ -24,7 +24,6 @@ from portable_gemm.runtime.cache import cache_folder, prepare_folder
 from portable_gemm.runtime.emulator import host_compiler
 from portable_gemm.runtime.hip_api import hip_api
 from portable_gemm.runtime.hip_toolkits import loaded_runtimes, toolkits
-from portable_gemm.runtime.interface import Device
 from portable_gemm.runtime.nvrtc import installed, nvrtc
 from portable_gemm.runtime.selection import Location, current_choice, locate
 from portable_gemm.suite import check
@@ -46,22 +45,18 @@ _PACKAGES = (
 
 def diagnose() -> Report:
     """`ok` is whether the chosen backend works; what the others lack does not count."""
+    variables = sorted(name for name in os.environ if name.startswith("PORTABLE_GEMM_"))
     report: Report = {
         "format": REPORT_FORMAT,
         "versions": _versions(),
-        "variables": {
-            k: v for k, v in sorted(os.environ.items()) if k.startswith("PORTABLE_GEMM_")
-        },
+        "variables": {name: os.environ[name] for name in variables},
         "backends": {
             "cuda": _attempt(_cuda_facts),
             "hip": _attempt(_hip_facts),
             "emulator": _attempt(lambda: {"compiler": host_compiler().title}),
         },
         "toolkits": [str(toolkit) for toolkit in toolkits()],
-        "compilers": {
-            "cuda": _attempt(_cuda_compiler_facts),
-            "hip": _attempt(_hip_compiler_facts),
-        },
+        "compilers": {"cuda": _attempt(_cuda_compiler_facts), "hip": _attempt(_hip_compiler_facts)},
         "cache": _cache_facts(),
         "chosen": _attempt(_chosen_facts),
     }
@@ -90,22 +85,10 @@ def _versions() -> Report:
     return {"portable_gemm": __version__, **system, **relevant}
 
 
-def _device_facts(device: Device) -> Report:
-    return {
-        "name": device.name,
-        "index": device.index,
-        "architecture": device.architecture,
-        "processors": device.processors,
-        "shared_memory": device.shared_memory,
-        "wave_size": device.wave_size,
-        "l2_bytes": device.l2_bytes,
-    }
-
-
 def _cuda_facts() -> Report:
     cuda.current_device()  # It says what is missing.
     devices = [cuda.CudaRuntime(index).device for index in range(cuda.count_devices()[0])]
-    return {"devices": [_device_facts(device) for device in devices]}
+    return {"devices": [asdict(device) for device in devices]}
 
 
 def _hip_facts() -> Report:
@@ -113,7 +96,7 @@ def _hip_facts() -> Report:
     facts: Report = {} if count else {"problem": reason}
     if runtimes := loaded_runtimes():
         facts |= {"runtime": ", ".join(map(str, runtimes)), "binding": hip_api().binding}
-    return facts | {"devices": [_device_facts(hip_api().device(i)) for i in range(count)]}
+    return facts | {"devices": [asdict(hip_api().device(i)) for i in range(count)]}
 
 
 def _cuda_compiler_facts() -> Report:
@@ -179,21 +162,14 @@ def _examine(location: Location, instruction: Instruction | None) -> Report:
 
 def _run_one_tile(instruction: Instruction | None) -> list[str]:
     if instruction is None:
-        kernel = Kernel(
-            "f32:row", "f32:column", "f32:row", (32, 32, 8), (32, 32, 8), op_class="simt"
-        )
+        tile = 32, 32, 8
+        kernel = Kernel("f32:row", "f32:column", "f32:row", tile, tile, op_class="simt")
     else:
-        types = (
-            (instruction.a_type, True),
-            (instruction.b_type, False),
-            (instruction.accumulator, True),
-        )
-        a, b, c = (str(Operand(*each)) for each in types)
+        a, b = f"{instruction.a_type}:row", f"{instruction.b_type}:column"
+        c = f"{instruction.accumulator}:row"
         tile = 64, 64, LINE_BYTES // instruction.a_type.size
         kernel = Kernel(a, b, c, tile, tile, pipeline=instruction.pipeline)
-    m, n, k = kernel.threadblock
-    case = Case("one tile", (m, n, k), kernel)
-    return check.failures(case)
+    return check.failures(Case("one tile", tile, kernel))
 
 
 def _mended_target(target: Target, rows: list[Report]) -> str:
@@ -203,6 +179,5 @@ def _mended_target(target: Target, rows: list[Report]) -> str:
     mended = {row["name"] for row in rows}
     kept = [] if is_builtin else [as_row(i) for i in target.instructions if i.name not in mended]
     content = {"format": 1, "extends": base, **vars(target), "features": sorted(target.features)}
-    return yaml.safe_dump(
-        content | {"instructions": rows + kept}, sort_keys=False, default_flow_style=None
-    )
+    content["instructions"] = rows + kept
+    return yaml.safe_dump(content, sort_keys=False, default_flow_style=None)

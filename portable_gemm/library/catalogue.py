@@ -20,12 +20,7 @@ from portable_gemm.description.elements import (
     ElementType,
     Operand,
 )
-from portable_gemm.description.kernel import (
-    SPLIT_K_MODES,
-    Kernel,
-    accumulator_type,
-    operands,
-)
+from portable_gemm.description.kernel import SPLIT_K_MODES, Kernel, accumulator_type, operands
 from portable_gemm.description.target import find_target
 from portable_gemm.description.typing_rules import default_result
 from portable_gemm.description.values import format_shape, parse_text
@@ -103,10 +98,9 @@ def _own_kernels() -> Iterator[Kernel]:
 def _base(element: ElementType, layouts: tuple[str, str], kind: str = "plain") -> Kernel:
     """Its tiles are still to be given."""
     a, b = (f"{element.stored}:{layout}" for layout in layouts)
+    c = f"{default_result(element)}:row"
     tile, precision = (64, 64, 32), "tf32" if element is TF32 else None
-    return Kernel(
-        a, b, f"{default_result(element)}:row", tile, tile, kind=kind, precision=precision
-    )
+    return Kernel(a, b, c, tile, tile, kind=kind, precision=precision)
 
 
 def _variants(base: Kernel) -> Iterator[Kernel]:
@@ -114,9 +108,8 @@ def _variants(base: Kernel) -> Iterator[Kernel]:
     yield base
     yield replace(base, c=str(result.transposed()))
     if base.kind == "planar" or a.type.part:
-        yield from (
-            replace(base, conjugate=each) for each in ((True, False), (False, True), (True, True))
-        )
+        for conjugate in ((True, False), (False, True), (True, True)):
+            yield replace(base, conjugate=conjugate)
     if a.type.is_float and a.type.bits == 16:
         yield replace(base, c="f32:row")
     if base.kind != "plain":
@@ -129,9 +122,8 @@ def _variants(base: Kernel) -> Iterator[Kernel]:
     if a.row_major and not b.row_major:
         yield from (replace(base, split_k_mode=mode) for mode in SPLIT_K_MODES[1:])
         for group in (4, 16) if a.type in (S8, U8, F16) else ():
-            yield replace(
-                base, a=str(Operand(a.type, True, group)), b=str(Operand(b.type, False, group))
-            )
+            left, right = Operand(a.type, True, group), Operand(b.type, False, group)
+            yield replace(base, a=str(left), b=str(right))
 
 
 def _name(kernel: Kernel) -> str:

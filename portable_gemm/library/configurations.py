@@ -79,9 +79,8 @@ class GemmArrayConfiguration:
         )
         parsed = {name: tuple(getattr(each, name) for each in problems) for name in names}
         slices = _parse("split_k_slices", self.split_k_slices)
-        for name, value in (
-            parsed | {"batch_count": count, "split_k_slices": slices, "_problems": problems}
-        ).items():
+        others = {"batch_count": count, "split_k_slices": slices, "_problems": problems}
+        for name, value in (parsed | others).items():
             object.__setattr__(self, name, value)
 
 
@@ -105,13 +104,10 @@ class GemmArguments:
         object.__setattr__(self, "pointer_mode", mode)
         for name in ("a", "b", "c", "d", *(("alpha", "beta") if mode == "device" else ())):
             value = getattr(self, name)
-            is_list = isinstance(value, (list, tuple))
-            parsed = (
-                tuple(_parse_address(name, x) for x in value)
-                if is_list
-                else _parse_address(name, value)
-            )
-            object.__setattr__(self, name, parsed)
+            if isinstance(value, (list, tuple)):
+                object.__setattr__(self, name, tuple(_parse_address(name, x) for x in value))
+            else:
+                object.__setattr__(self, name, _parse_address(name, value))
 
 
 def _parse_address(name: str, value: Any) -> int:
@@ -129,6 +125,5 @@ def _is_per_problem(name: str, value: Any) -> bool:
 def _parse(name: str, value: Any) -> Any:
     if name == "problem_size":
         return parse_shape(name, value, lowest=0)
-    return parse_count(
-        name, value, 1 if name == "split_k_slices" else -(2**62) if "stride" in name else 0
-    )
+    lowest = 1 if name == "split_k_slices" else -(2**62) if "stride" in name else 0
+    return parse_count(name, value, lowest)

@@ -52,20 +52,16 @@ def describe(kernel: Kernel, preferred: Target | None) -> Description:
         preferred = min(able, key=lambda target: fit(kernel, target).instruction.op_class == "simt")
     schedule = fit(kernel, preferred)
     instruction = schedule.instruction
-    matrices = [
+    alignments, conjugates = kernel.alignment or [VECTOR_BYTES] * 3, (*kernel.conjugate, False)
+    a, b, c = (
         OperandDescription(
             NumericType(COMPLEX_OF[operand.type] if kernel.kind == "planar" else operand.type),
             Layout(operand.layout),
             min(most, VECTOR_BYTES // operand.type.size) * operand.type.per_unit,
             conjugate,
         )
-        for operand, most, conjugate in zip(
-            operands(kernel),
-            kernel.alignment or [VECTOR_BYTES] * 3,
-            (*kernel.conjugate, False),
-            strict=True,
-        )
-    ]
+        for operand, most, conjugate in zip(operands(kernel), alignments, conjugates, strict=True)
+    )
     return Description(
         kind=kernel.kind,
         tile=tuple(kernel.threadblock),
@@ -75,9 +71,9 @@ def describe(kernel: Kernel, preferred: Target | None) -> Description:
         instruction_shape=instruction.nominal_shape or instruction.shape,
         op_class=OpClass(instruction.op_class),
         architectures=tuple(target.name for target in able),
-        a=matrices[0],
-        b=matrices[1],
-        c=matrices[2],
+        a=a,
+        b=b,
+        c=c,
         accumulator=NumericType(accumulator_type(kernel)),
         scalar=NumericType(compute_type(kernel)),
     )

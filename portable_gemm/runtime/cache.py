@@ -25,9 +25,8 @@ _as_path = functools.lru_cache(maxsize=16)(Path)  # Every new size of a product 
 def cache_folder() -> Path:
     if chosen := os.environ.get("PORTABLE_GEMM_CACHE_DIR"):
         return _as_path(os.path.expanduser(chosen))
-    return _as_path(
-        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "portable_gemm"
-    )
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return _as_path(caches, "portable_gemm")
 
 
 def cached(key: Sequence[str], make: Callable[[], bytes], alias: Sequence[str] = ()) -> bytes:

@@ -92,8 +92,7 @@ class CommandCompiler(Compiler):
         self.command = list(command)
         self.environment = environment
         self.name = " ".join(command)
-        answer = self._execute(["--version"])
-        self.version = answer.stdout.strip()
+        self.version = self._execute(["--version"]).stdout.strip()
 
     def run(self, source: str, flags: Sequence[str]) -> Compiled:
         with temporary_folder() as folder:
@@ -101,9 +100,8 @@ class CommandCompiler(Compiler):
             source_path.write_text(source, encoding="utf-8")
             answer = self._execute([*flags, str(source_path), "-o", str(output)])
             if answer.returncode < 0:
-                raise self.failure(
-                    f"crashed ({signal.strsignal(-answer.returncode)})", answer.stdout
-                )
+                cause = signal.strsignal(-answer.returncode)
+                raise self.failure(f"crashed ({cause})", answer.stdout)
             if answer.returncode or not output.exists():
                 raise self.failure(f"failed (exit status {answer.returncode})", answer.stdout)
             return Compiled(output.read_bytes(), answer.stdout)

@@ -89,10 +89,8 @@ def read_properties(index: int, raw: bytes) -> Device:
             f"this HIP runtime describes {name!r} in a form that is not understood; please report "
             "it, with the output of `portable-gemm doctor --json`"
         )
-    found = architecture[0].decode()
-    return Device(
-        name or found, index, found, max(processors, 1), shared_memory, wave_size, l2_bytes
-    )
+    found, processors = architecture[0].decode(), max(processors, 1)
+    return Device(name or found, index, found, processors, shared_memory, wave_size, l2_bytes)
 
 
 def _through_ctypes(library: ctypes.CDLL, name: str) -> Callable[..., tuple[Any, ...]]:

@@ -17,11 +17,7 @@ INSTALL_HINT = (
     "folder in ROCM_PATH"
 )
 _ROOT_VARIABLES = ("ROCM_PATH", "DTKROOT", "DTK_HOME", "HIP_PATH", "ROCM_HOME")
-_RUNTIME_NAMES = (
-    "libamdhip64.so",
-    "libgalaxyhip.so.5",
-    *(f"libamdhip64.so.{v}" for v in (7, 6, 5)),
-)
+_RUNTIME_NAMES = "libamdhip64.so", "libgalaxyhip.so.5", *(f"libamdhip64.so.{v}" for v in (7, 6, 5))
 _RUNTIME_FILE = re.compile(r"/.*/lib(amdhip64|galaxyhip)[^/]*\.so[.\w-]*$")
 
 

@@ -57,11 +57,7 @@ class Nvrtc(Compiler):
         ]
 
     def resources(self, compiled: Compiled) -> Resources:
-        patterns = (
-            r"Used (\d+) registers",
-            r"(\d+) bytes spill stores",
-            r"(\d+) bytes stack frame",
-        )
+        patterns = r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes stack frame"
         return Resources(*(max(map(int, re.findall(each, compiled.log))) for each in patterns))
 
     def run(self, source: str, flags: Sequence[str]) -> Compiled:
@@ -130,9 +126,8 @@ def installed() -> Iterator[Nvrtc]:
 def _library_names() -> Iterator[str]:
     files = [f"libnvrtc.so.{major}" for major in _MAJORS]
     for file in files:
-        yield from (
-            str(x) for folder in sys.path for x in Path(folder).glob(f"nvidia/*/lib/{file}")
-        )
+        for folder in sys.path:
+            yield from map(str, Path(folder).glob(f"nvidia/*/lib/{file}"))
     roots = [sys.prefix, *map(os.getenv, ("CUDA_HOME", "CUDA_PATH")), "/usr/local/cuda"]
     for file in files:
         yield from (str(x) for root in roots if root for x in Path(root).glob(f"lib*/{file}"))

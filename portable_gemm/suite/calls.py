@@ -22,15 +22,12 @@ Draw = Callable[[ElementType, tuple[int, ...]], Array]
 def input_sets(case: Case, draw: Draw) -> list[Inputs]:
     """One set; or two, for the planes; or one for each problem of an array."""
     if case.kernel.kind == "array":  # Each problem is smaller than the one before.
-        sizes = [
-            [size * (case.batch - i) // case.batch for size in case.problem]
-            for i in range(case.batch)
-        ]
+        shares = range(case.batch, 0, -1)
+        sizes = [[size * share // case.batch for size in case.problem] for share in shares]
         return [_inputs(case, draw, (), *size) for size in sizes]
     batch = (case.batch,) * (case.batch > 1)
-    return [
-        _inputs(case, draw, batch, *case.problem) for _ in range(1 + (case.kernel.kind == "planar"))
-    ]
+    planes = 2 if case.kernel.kind == "planar" else 1
+    return [_inputs(case, draw, batch, *case.problem) for _ in range(planes)]
 
 
 def _inputs(case: Case, draw: Draw, batch: tuple[int, ...], m: int, n: int, k: int) -> Inputs:
@@ -53,18 +50,12 @@ def _inputs(case: Case, draw: Draw, batch: tuple[int, ...], m: int, n: int, k: i
 def call(case: Case, sets: list[Inputs]) -> list[Array]:
     """A result for each set."""
     kernel = case.kernel
-    settings: Any = {
-        "alpha": case.alpha,
-        "beta": case.beta,
-        "split_k": case.split_k,
-        "kernel": kernel,
-    }
+    settings: Any = dict(alpha=case.alpha, beta=case.beta, split_k=case.split_k, kernel=kernel)
     if kernel.kind != "plain":
         lists = {name: [each[name] for each in sets] for name in sets[0]}
         several: Any = gemm_array if kernel.kind == "array" else gemm_planar
-        return list(
-            several(lists["a"], lists["b"], lists.get("c"), bias=lists.get("bias"), **settings)
-        )
+        a, b, c, bias = map(lists.get, ("a", "b", "c", "bias"))
+        return list(several(a, b, c, bias=bias, **settings))
     if case.pointer_mode:
         return [_through_library(case, sets[0])]
     arrays: dict[str, Any] = dict(sets[0])
@@ -79,12 +70,7 @@ def _through_library(case: Case, inputs: Inputs) -> Array:
     """On raw addresses, with exactly the workspace that the operation asks for."""
     runtime, operation = locate(current_choice()).runtime, Operation(case.name, case.kernel)
     (m, n, k), (a, b, result) = case.problem, operands(case.kernel)
-    shapes: dict[str, Any] = {
-        "a": (a, m, k),
-        "b": (b, k, n),
-        "c": (result, m, n),
-        "d": (result, m, n),
-    }
+    shapes: dict[str, Any] = dict(a=(a, m, k), b=(b, k, n), c=(result, m, n), d=(result, m, n))
     configuration = GemmBatchedConfiguration(
         case.problem,
         **{f"ld{name}": shape[2 if shape[0].row_major else 1] for name, shape in shapes.items()},
@@ -105,9 +91,8 @@ def _through_library(case: Case, inputs: Inputs) -> Array:
         scalars = [on_device(np.array([x], compute_type(case.kernel).dtype)) for x in scalars]
     shape = (*inputs["a"].shape[:-2], *((m, n) if result.row_major else (n, m)))
     stored = np.zeros(shape, result.type.dtype)
-    pointers: list[Any] = [on_device(inputs[name]) if name in inputs else 0 for name in "abc"] + [
-        on_device(stored)
-    ]
+    pointers: list[Any] = [on_device(inputs[name]) if name in inputs else 0 for name in "abc"]
+    pointers.append(on_device(stored))
     scratch = on_device(np.full(operation.device_workspace_size(configuration), 0xFF, np.uint8))
     arguments = GemmArguments(*pointers, *scalars, pointer_mode=str(case.pointer_mode))  # type: ignore[misc]
     operation.run(arguments, operation.initialize(configuration), scratch)

@@ -138,13 +138,12 @@ def _picked_cases(target: Target) -> Iterator[Case]:
         rows, columns = m * cluster_m * (1 + 2 * kernel.ping_pong) + 40, n * cluster_n + 24
         sides = (columns, rows) if kernel.swap_operands else (rows, columns)
         problem = *sides, k * kernel.stages + 48
-        name = "_".join(
-            [
-                kernel.a.replace(":", "_"),
-                kernel.b.partition(":")[2],
-                *[kernel.precision or ""] * bool(kernel.precision),
-                *map(format_shape, (kernel.threadblock, kernel.warp, kernel.cluster)),
-                *["swapped"] * kernel.swap_operands,
-            ]
+        words = (
+            kernel.a.replace(":", "_"),
+            kernel.b.partition(":")[2],
+            kernel.precision,
+            *map(format_shape, (kernel.threadblock, kernel.warp, kernel.cluster)),
+            kernel.swap_operands and "swapped",
         )
+        name = "_".join(word for word in words if word)
         yield Case(f"gemm_{kernel.pipeline}.{name}", problem, kernel, file=__name__)

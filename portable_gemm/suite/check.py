@@ -22,10 +22,8 @@ WHOLE_LIMIT = 8
 def prepare(case: Case) -> None:
     """Compiles the case's kernels, by a call that has no product to compute."""
     _require_memory(case)
-    call(
-        replace(case, alpha=0),
-        input_sets(case, lambda element, shape: np.zeros(shape, element.dtype)),
-    )
+    zeros = input_sets(case, lambda element, shape: np.zeros(shape, element.dtype))
+    call(replace(case, alpha=0), zeros)
 
 
 def failures(case: Case, seed: int = 0) -> list[str]:
@@ -43,9 +41,8 @@ def failures(case: Case, seed: int = 0) -> list[str]:
         for index, (inputs, got) in enumerate(zip(sets, results, strict=True)):
             if message := _compare(case, inputs, got, whole):
                 problem = f" in problem {index}" * (len(sets) > 1)
-                found.append(
-                    f"On {'whole numbers' if whole else 'random values'}{problem}, {message}"
-                )
+                values = "whole numbers" if whole else "random values"
+                found.append(f"On {values}{problem}, {message}")
     return found
 
 
@@ -72,11 +69,10 @@ def _draw(
         return _joined(*parts).astype(element.dtype)
     if element.is_float:
         limit = 2 if accumulator_type(kernel) is F16 else WHOLE_LIMIT  # Its sums must stay exact.
-        values = (
-            random.integers(-limit, limit, shape, endpoint=True)
-            if whole
-            else random.standard_normal(shape)
-        )
+        if whole:
+            values: Array = random.integers(-limit, limit, shape, endpoint=True)
+        else:
+            values = random.standard_normal(shape)
         return np.asarray(reference.without_subnormals(values), element.dtype)
     least, most = element.limits
     # Unsigned values must reach past the signed range, or a signed instruction would pass.
@@ -94,25 +90,20 @@ def _has_integer_reference(kernel: Kernel) -> bool:
 
 def _expected(case: Case, inputs: Inputs, whole: bool) -> reference.Expected:
     kernel = case.kernel
-    added = [
-        (factor, inputs[name]) for name, factor in (("c", case.beta), ("bias", 1)) if name in inputs
-    ]
+    factors = {"c": case.beta, "bias": 1}
+    added = [(factor, inputs[name]) for name, factor in factors.items() if name in inputs]
     if _has_integer_reference(kernel):
         return reference.expected_integers(inputs["a"], inputs["b"], added, case.alpha, kernel)
     element = multiplied_type(operands(kernel)[0].type, kernel.precision)
-    a, b = (
-        _as_multiplied(inputs[name], element, flip)
-        for name, flip in zip("ab", kernel.conjugate, strict=True)
-    )
+    a = _as_multiplied(inputs["a"], element, kernel.conjugate[0])
+    b = _as_multiplied(inputs["b"], element, kernel.conjugate[1])
     if element.bits == 1:
         a, b = np.concatenate([a, 1 - a], -1), np.concatenate([1 - b, b], -2)
-    sums, compute = accumulator_type(kernel), compute_type(kernel)
-    error = reference.sum_error(
-        case.problem[2], COMPLEX_OF[sums] if kernel.kind == "planar" else sums
-    )
+    sums, compute, k = accumulator_type(kernel), compute_type(kernel), case.problem[2]
+    error = reference.sum_error(k, COMPLEX_OF[sums] if kernel.kind == "planar" else sums)
     # Scalars of a few bits leave every step of the epilogue exact too.
     if whole and element.is_float and all(map(_has_few_bits, (case.alpha, case.beta))):
-        error = error if sums is F16 and case.problem[2] > 512 else 0
+        error = error if sums is F16 and k > 512 else 0
     else:
         error = error or reference.sum_error(0, compute)
     addends = [factor * _wide(values) for factor, values in added]
@@ -136,12 +127,11 @@ def _compare(case: Case, inputs: Inputs, got: Array, whole: bool) -> str | None:
     got = got if _has_integer_reference(case.kernel) else _wide(got)
     wrong: Any = False
     for part in (np.real, np.imag) if got.dtype.kind == "c" else (np.real,):
+        value = part(wanted.value)
         if result.is_float and not wanted.bound.any():
-            wrong |= part(got) != result.rounded(part(wanted.value))
+            wrong |= part(got) != result.rounded(value)
         else:
-            wrong |= reference.wrong_elements(
-                part(got), wanted._replace(value=part(wanted.value)), result
-            )
+            wrong |= reference.wrong_elements(part(got), wanted._replace(value=value), result)
     if not wrong.any():
         return None
     first = np.unravel_index(wrong.argmax(), wrong.shape)
@@ -155,6 +145,5 @@ def _compare(case: Case, inputs: Inputs, got: Array, whole: bool) -> str | None:
 
 
 def _has_few_bits(scalar: complex) -> bool:
-    return all(
-        abs(part) <= 4 and float(part * 32).is_integer() for part in (scalar.real, scalar.imag)
-    )
+    parts = scalar.real, scalar.imag
+    return all(abs(part) <= 4 and float(part * 32).is_integer() for part in parts)

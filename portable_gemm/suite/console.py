@@ -28,12 +28,8 @@ class Console:
 
     def _print(self, tag: str, text: str = "", colour: int = _GREEN, always: bool = False) -> None:
         if always or not self.flags.brief:
-            print(
-                f"\033[0;{colour}m{tag}\033[m" if self.coloured and tag else tag,
-                text,
-                sep="",
-                flush=True,
-            )
+            shown = f"\033[0;{colour}m{tag}\033[m" if self.coloured and tag else tag
+            print(shown + text, flush=True)
 
     def _time(self, seconds: float, suffix: str = "") -> str:
         return f" ({round(seconds * 1000)} ms{suffix})" if self.flags.print_time else ""
@@ -106,16 +102,10 @@ class Console:
         if failed:
             self._print("", f"\n{len(failed):2} FAILED {'TEST' if len(failed) == 1 else 'TESTS'}")
         if disabled:
-            self._print(
-                f"\n  YOU HAVE {_count(len(disabled), 'DISABLED TEST').upper()}\n",
-                "",
-                _YELLOW,
-                True,
-            )
-        if not any_match and self.flags.filter != "*":
-            warning = (
-                f'WARNING: filter "{self.flags.filter}" did not match any test; no tests were run'
-            )
+            count = _count(len(disabled), "DISABLED TEST").upper()
+            self._print(f"\n  YOU HAVE {count}\n", colour=_YELLOW, always=True)
+        if not any_match and (pattern := self.flags.filter) != "*":
+            warning = f'WARNING: filter "{pattern}" did not match any test; no tests were run'
             self._print(warning, colour=_YELLOW, always=True)
 
     def _list(self, tag: str, tests: list[Test], colour: int) -> None:

@@ -69,16 +69,14 @@ def wrong_elements(got: Any, wanted: Expected, result: ElementType) -> Any:
     """A mask of the elements that no value within the bound could have been rounded to."""
     if not result.is_float:
         value, (least, most) = wanted.value, result.limits
-        return (
-            (got != value) & ~((value < least) & (got == least)) & ~((value > most) & (got == most))
-        )
+        saturated = ((value < least) & (got == least)) | ((value > most) & (got == most))
+        return (got != value) & ~saturated
     import ml_dtypes  # Its finfo knows bf16.
 
     info = ml_dtypes.finfo(result.real.dtype)
     largest = abs(wanted.value) + wanted.bound
-    half_step = (largest * float(info.eps) + float(info.smallest_subnormal)) / (
-        1 if result.part else 2
-    )
+    step = largest * float(info.eps) + float(info.smallest_subnormal)
+    half_step = step / (1 if result.part else 2)
     overflowed = (largest > float(info.max)) & (got * wanted.value == math.inf)
     return ~((abs(got - wanted.value) <= wanted.bound + half_step) | overflowed)
 
@@ -88,11 +86,8 @@ def expected_integers(
 ) -> Expected:
     """Each step wraps around in its own type. An addend is (factor, values)."""
     left, right = a.astype(np.uint64), b.astype(np.uint64)
-    sums = (
-        left @ (1 - right) + (1 - left) @ right
-        if operands(kernel)[0].type.bits == 1
-        else left @ right
-    )
+    is_binary = operands(kernel)[0].type.bits == 1
+    sums = left @ (1 - right) + (1 - left) @ right if is_binary else left @ right
     terms = [(alpha, sums.astype(accumulator_type(kernel).dtype)), *addends]
     total = sum(np.uint64(int(factor) % 2**64) * x.astype(np.uint64) for factor, x in terms)
     value = _EXACT[kernel.activation](np.asarray(total).astype(compute_type(kernel).dtype))

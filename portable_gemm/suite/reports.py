@@ -53,11 +53,10 @@ def _case(test: Test, form: str, ran: bool) -> dict[str, Any]:
 
 def _json(tests: list[Test], properties: dict[str, str], ran: bool) -> bytes:
     def case(test: Test) -> dict[str, Any]:
+        failures = [{"failure": f"{test.place}\n{text}", "type": ""} for text in test.failures]
         extras = {
             "instruction": test.instruction,
-            "failures": [
-                {"failure": f"{test.place}\n{text}", "type": ""} for text in test.failures
-            ],
+            "failures": failures,
             "skipped": test.skip_reason and [{"message": f"{test.place}\n{test.skip_reason}"}],
         }
         return _case(test, "json", ran) | {key: value for key, value in extras.items() if value}
@@ -100,8 +99,6 @@ def _element(
     parent: ElementTree.Element | None, tag: str, attributes: dict[str, Any]
 ) -> ElementTree.Element:
     text = {key: _NOT_XML.sub("\ufffd", str(value)) for key, value in attributes.items()}
-    return (
-        ElementTree.Element(tag, text)
-        if parent is None
-        else ElementTree.SubElement(parent, tag, text)
-    )
+    if parent is None:
+        return ElementTree.Element(tag, text)
+    return ElementTree.SubElement(parent, tag, text)
