@@ -22,20 +22,15 @@ class Staged:
         strides = dict(zip(self._order, dense.strides, strict=True))
         kept = tuple(strides[axis] if stride else 0 for axis, stride in enumerate(view.strides))
         # An interleaved matrix is dense already.
-        self.view = (
-            View(view.type, view.shape, kept)
-            if view is original
-            else original._replace(misalignment=0)
-        )
+        copy = view._replace(strides=kept) if view is original else original
+        self.view = copy._replace(misalignment=0)
 
     def allocate(self, runtime: Runtime) -> Buffer:
         return runtime.allocate(max(1, self.view.span()[1]))
 
-    def upload(self, runtime: Runtime, pointer: int, stream: int) -> Buffer:
-        buffer = self.allocate(runtime)
+    def upload(self, runtime: Runtime, pointer: int, buffer: Buffer, stream: int) -> None:
         if 0 not in self.view.shape:
             runtime.upload(buffer.pointer, np.ascontiguousarray(self._ordered(pointer)), stream)
-        return buffer
 
     def download(self, runtime: Runtime, pointer: int, buffer: Buffer, stream: int) -> None:
         if 0 in self.view.shape:

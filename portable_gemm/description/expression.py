@@ -119,13 +119,8 @@ def parse_expression(what: str, value: object) -> Expression:
             f"{what} must be a function, or a mapping of {', '.join(_KEYS)}; got {value!r}"
         )
     arguments, steps, results = (parse_list(f"{what}'s {key}", value.get(key, ())) for key in _KEYS)
-    for key, items, least, most in zip(
-        _KEYS,
-        (arguments, steps, results),
-        (1, 0, 1),
-        (MAX_VALUES, MAX_STEPS, MAX_VALUES),
-        strict=True,
-    ):
+    for key, items in zip(_KEYS, (arguments, steps, results), strict=True):
+        least, most = (0, MAX_STEPS) if key == "steps" else (1, MAX_VALUES)
         if not least <= len(items) <= most:
             raise ArgumentError(f"{what} has {len(items)} {key}; it may have {least} to {most}")
     known: set[str] = set()

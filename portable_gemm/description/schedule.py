@@ -4,17 +4,8 @@ import functools
 from dataclasses import dataclass, replace
 from math import prod
 
-from portable_gemm.description.elements import (
-    F16,
-    TF32,
-    ElementType,
-    Operand,
-)
-from portable_gemm.description.instruction import (
-    WARPGROUP_THREADS,
-    Instruction,
-    simt_instructions,
-)
+from portable_gemm.description.elements import F16, TF32, ElementType, Operand
+from portable_gemm.description.instruction import WARPGROUP_THREADS, Instruction, simt_instructions
 from portable_gemm.description.kernel import (
     Kernel,
     accumulator_type,
@@ -182,9 +173,8 @@ class Schedule:
     @property
     def teams(self) -> int:
         """Groups of threads in a block that each count a tile's arriving slices for themselves."""
-        return (
-            prod(self.warps) * WARPGROUP_THREADS // self.target.wave_size if self.specialised else 1
-        )
+        warps = prod(self.warps) * WARPGROUP_THREADS // self.target.wave_size
+        return warps if self.specialised else 1
 
     @property
     def staging_shape(self) -> tuple[int, int]:
@@ -254,11 +244,8 @@ def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
     wanted = [i for i in offered if _is_asked_for(i, kernel)]
     if not wanted:
         asked = [kernel.op_class, kernel.instruction and format_shape(kernel.instruction)]
-        others = ", ".join(
-            dict.fromkeys(
-                f"{format_shape(i.nominal_shape or i.shape)} ({i.op_class})" for i in offered
-            )
-        )
+        shapes = (f"{format_shape(i.nominal_shape or i.shape)} ({i.op_class})" for i in offered)
+        others = ", ".join(dict.fromkeys(shapes))
         raise UnsupportedError(
             f"{target.name} has no {''.join(f'{word} ' for word in asked if word)}instruction "
             f"for {a} by {b} in the {kernel.pipeline} pipeline"

@@ -10,12 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from portable_gemm.description.expression import (
-    OPERATIONS,
-    Expression,
-    is_name,
-    parse_expression,
-)
+from portable_gemm.description.expression import OPERATIONS, Expression, is_name, parse_expression
 from portable_gemm.description.typing_rules import parse_activation
 from portable_gemm.errors import ArgumentError, ArgumentTypeError, Error
 

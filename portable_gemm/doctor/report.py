@@ -5,7 +5,6 @@ import os
 import platform
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import yaml
@@ -24,6 +23,7 @@ from portable_gemm.runtime.cache import cache_folder, prepare_folder
 from portable_gemm.runtime.emulator import host_compiler
 from portable_gemm.runtime.hip_api import hip_api
 from portable_gemm.runtime.hip_toolkits import loaded_runtimes, toolkits
+from portable_gemm.runtime.interface import Device
 from portable_gemm.runtime.nvrtc import installed, nvrtc
 from portable_gemm.runtime.selection import Location, current_choice, locate
 from portable_gemm.suite import check
@@ -85,10 +85,15 @@ def _versions() -> Report:
     return {"portable_gemm": __version__, **system, **relevant}
 
 
+def _device_facts(device: Device) -> Report:
+    keys = "name", "index", "architecture", "processors", "shared_memory", "wave_size", "l2_bytes"
+    return {key: getattr(device, key) for key in keys}
+
+
 def _cuda_facts() -> Report:
     cuda.current_device()  # It says what is missing.
     devices = [cuda.CudaRuntime(index).device for index in range(cuda.count_devices()[0])]
-    return {"devices": [asdict(device) for device in devices]}
+    return {"devices": [_device_facts(device) for device in devices]}
 
 
 def _hip_facts() -> Report:
@@ -96,7 +101,7 @@ def _hip_facts() -> Report:
     facts: Report = {} if count else {"problem": reason}
     if runtimes := loaded_runtimes():
         facts |= {"runtime": ", ".join(map(str, runtimes)), "binding": hip_api().binding}
-    return facts | {"devices": [asdict(hip_api().device(i)) for i in range(count)]}
+    return facts | {"devices": [_device_facts(hip_api().device(i)) for i in range(count)]}
 
 
 def _cuda_compiler_facts() -> Report:

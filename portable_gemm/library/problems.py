@@ -25,11 +25,9 @@ def each_problem(kernel: Kernel, configuration: Configuration) -> tuple[GemmConf
         raise ArgumentError(
             f"a {type(configuration).__name__} does not suit an operation of kind {kernel.kind}"
         )
-    return (
-        configuration._problems
-        if isinstance(configuration, GemmArrayConfiguration)
-        else (configuration,)
-    )
+    if isinstance(configuration, GemmArrayConfiguration):
+        return configuration._problems
+    return (configuration,)
 
 
 def _matrices(kernel: Kernel, one: GemmConfiguration) -> dict[str, tuple[Operand, int, int]]:

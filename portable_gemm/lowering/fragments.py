@@ -90,16 +90,8 @@ def sides(schedule: Schedule) -> tuple[Side, Side]:
         taken = rounded if schedule.three_passes else taken  # It is split later.
         types = operand.type.stored, schedule.shared_type(operand), rounded, taken
         k_major = operand.row_major != bool(index)
-        return Side(
-            "mn"[index],
-            *types,
-            k_major,
-            tile,
-            warp,
-            shape,
-            operand.interleave,
-            kernel.conjugate[index],
-        )
+        storage = operand.interleave, kernel.conjugate[index]
+        return Side("mn"[index], *types, k_major, tile, warp, shape, *storage)
 
     return side(0, schedule.a, instruction.a_type), side(1, schedule.b, instruction.b_type)
 

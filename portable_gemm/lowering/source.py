@@ -14,13 +14,7 @@ from portable_gemm.description.schedule import VECTOR_BYTES, Schedule, fit
 from portable_gemm.description.signature import Signature
 from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
-from portable_gemm.lowering.arguments import (
-    MESSAGE,
-    PROBE,
-    PRODUCT,
-    SENT_WORDS,
-    product_signature,
-)
+from portable_gemm.lowering.arguments import MESSAGE, PROBE, PRODUCT, SENT_WORDS, product_signature
 from portable_gemm.lowering.epilogue import Accesses, epilogue_source, usual_accesses
 from portable_gemm.lowering.traits import (
     constants,

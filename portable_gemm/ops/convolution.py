@@ -114,11 +114,8 @@ def _hashable(value: Any) -> Any:
 def _with_even_pixels(residual: Any) -> Any:
     """The epilogue steps from pixel to pixel with one stride, so a cropped residual is copied."""
     view = view_of("residual", residual)
-    return (
-        dense_copy(residual)
-        if view and len(view.shape) > 1 and not has_even_pixels(view)
-        else residual
-    )
+    is_cropped = view and len(view.shape) > 1 and not has_even_pixels(view)
+    return dense_copy(residual) if is_cropped else residual
 
 
 class Convolution(Operation):

@@ -151,9 +151,8 @@ class Plan:
                 raise ArgumentError(f"{name}={value!r} differs from the plan's; make another plan")
 
     def _check_arrays(self, values: tuple[Any, ...]) -> None:
-        for name, given in _descriptions(
-            made_plain(values, self._keywords), self._keywords
-        ).items():
+        plain = made_plain(values, self._keywords)
+        for name, given in _descriptions(plain, self._keywords).items():
             if given != (planned := self._descriptions[name]):
                 raise ArgumentError(f"{name} is {given}, but in the plan it is {planned}")
 

@@ -48,15 +48,9 @@ def gemm_array(
     options = _of_kind("array", activation, out_dtype, precision, split_k, kernel)
     count = len(_as_list("a_list", a_list, None))
     names = "a_list", "b_list", "c_list", "bias", "out"
-    lists = [
-        _as_list(*each, count)
-        for each in zip(names, (a_list, b_list, c_list, bias, out), strict=True)
-    ]
-    return (
-        _run([list(each) for each in zip(*lists, strict=True)], alpha, beta, options)
-        if count
-        else []
-    )
+    given = a_list, b_list, c_list, bias, out
+    lists = [_as_list(name, items, count) for name, items in zip(names, given, strict=True)]
+    return _run(list(zip(*lists, strict=True)), alpha, beta, options) if count else []
 
 
 def gemm_planar(
@@ -84,7 +78,7 @@ def gemm_planar(
     for name, (real, imaginary) in zip(NAMES, pairs, strict=False):
         if (real is None) != (imaginary is None):
             raise ArgumentTypeError(f"{name} needs both of its planes")
-    real, imaginary = _run([list(each) for each in zip(*pairs, strict=True)], alpha, beta, options)
+    real, imaginary = _run(list(zip(*pairs, strict=True)), alpha, beta, options)
     return real, imaginary
 
 
@@ -98,11 +92,9 @@ def _of_kind(
             )
         kernel = replace(kernel, kind=kind)
     options = replace(parse_options(activation, out_dtype, precision, split_k, kernel), kind=kind)
-    return (
-        replace(options, result=options.result.real)
-        if options.result and kind == "planar"
-        else options
-    )
+    if options.result and kind == "planar":
+        return replace(options, result=options.result.real)
+    return options
 
 
 def _as_list(name: str, items: Any, count: int | None) -> list[Any]:
@@ -117,7 +109,7 @@ def _as_list(name: str, items: Any, count: int | None) -> list[Any]:
     return list(items)
 
 
-def _run(given: list[list[Any]], alpha: Any, beta: Any, options: Options) -> list[Any]:
+def _run(given: list[tuple[Any, ...]], alpha: Any, beta: Any, options: Options) -> list[Any]:
     operation, arrays = Products(len(given), options), []
     for i, each in enumerate(given):
         refuse_packed(each)

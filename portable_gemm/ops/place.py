@@ -110,12 +110,9 @@ class ThroughCopies:
     def _run(self, recipe: Recipe, on_host: list[Any]) -> None:
         runtime = recipe.runtime
         stream = runtime.current_stream()
-        buffers = {
-            slot: staged.allocate(runtime)
-            if slot in self._unread
-            else staged.upload(runtime, on_host[slot], stream)
-            for slot, staged in self._staged.items()
-        }
+        buffers = {slot: staged.allocate(runtime) for slot, staged in self._staged.items()}
+        for slot in buffers.keys() - self._unread:
+            self._staged[slot].upload(runtime, on_host[slot], buffers[slot], stream)
         scratch = runtime.allocate(max(1, recipe.scratch_bytes))
         binding = [buffers[i].pointer if i in buffers else x for i, x in enumerate(on_host)]
         recipe.run([*binding, scratch.pointer], stream)

@@ -30,9 +30,8 @@ def require_working(location: Location, instruction: Instruction) -> None:
     """The emulator needs no probe, nor does Hopper's pipeline, which runs on one known chip."""
     if location.runtime.is_emulated or instruction.op_class == "simt" or instruction.a is None:
         return
-    if not _verdicts.get(
-        (location, instruction), lambda: _remembered_verdict(location, instruction)
-    ):
+    key = location, instruction
+    if not _verdicts.get(key, lambda: _remembered_verdict(*key)):
         target = location.target
         raise BackendError(
             f"{instruction.name} gives wrong results on {location.runtime.device.name}: it does "

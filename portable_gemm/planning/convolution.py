@@ -88,10 +88,8 @@ def _sampled(x: View, window: Window) -> View:
 
 def _split(view: View, slot: int, groups: int) -> _Images:
     """A view may lack the images' axis."""
-    (images, channels, *sizes), (image, channel, *steps) = (
-        (1, *view.shape)[-4:],
-        (0, *view.strides)[-4:],
-    )
+    images, channels, *sizes = (1, *view.shape)[-4:]
+    image, channel, *steps = (0, *view.strides)[-4:]
     shape = (images, groups, channels // groups, *sizes)
     strides = (image, channel * shape[2], channel, *steps)
     kept = tuple(stride * (extent > 1) for stride, extent in zip(strides, shape, strict=True))

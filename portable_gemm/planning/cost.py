@@ -76,18 +76,14 @@ class Model:
         self.multiplying = tile_m * tile_n * tile_k * self.element / MULTIPLIED_BYTES
         self.own_rows = tile_m / cluster_n, tile_n / cluster_m  # Of A and B, that one block loads.
         self.loaded_bytes = sum(self.own_rows) * tile_k * self.element
-        self.byte_stored = (
-            ACTIVATION if kernel.activation or kernel.epilogue else 1
-        ) / STORED_BYTES
-        self.byte_stored *= 1 if schedule.stores_by_tensor_map else 2
+        work = ACTIVATION if kernel.activation or kernel.epilogue else 1
+        self.byte_stored = work / STORED_BYTES * (1 if schedule.stores_by_tensor_map else 2)
         self.lockstep = LOCKSTEP if cluster_m * cluster_n > 1 else 1
         self.cycles = self._specialised_cycles if schedule.specialised else self._warp_cycles
 
     def tiles(self, size: Size) -> int:
         (tile_m, tile_n, _), (cluster_m, cluster_n) = self.tile, self.cluster
-        clusters = (size.m // -(tile_m * cluster_m)) * (
-            size.n // -(tile_n * cluster_n)
-        )  # Ceilings.
+        clusters = ceil_div(size.m, tile_m * cluster_m) * ceil_div(size.n, tile_n * cluster_n)
         return clusters * cluster_m * cluster_n * size.batches or 1
 
     def filling_slices(self, size: Size, tiles: int) -> int:

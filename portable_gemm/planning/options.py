@@ -97,14 +97,8 @@ def parse_options(
     own_results = [parse_type("", name) for name in kernel.result_types or ()]
     own_results += [result] * (kernel.pair and not kernel.epilogue and not own_results)
     further = [x or own for x, own in itertools.zip_longest(options.further_results, own_results)]
-    return replace(
-        options,
-        activation=kernel.activation,
-        result=result,
-        precision=kernel.precision,
-        kernel=kernel,
-        further_results=tuple(further),
-    )
+    options = replace(options, activation=kernel.activation, precision=kernel.precision)
+    return replace(options, result=result, kernel=kernel, further_results=tuple(further))
 
 
 def result_type(options: Options, operand: ElementType, out: ElementType | None) -> ElementType:

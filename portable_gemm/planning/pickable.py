@@ -3,15 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from portable_gemm.description.elements import (
-    CF32,
-    F16,
-    F32,
-    F64,
-    TF32,
-    ElementType,
-    Operand,
-)
+from portable_gemm.description.elements import CF32, F16, F32, F64, TF32, ElementType, Operand
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import Target

@@ -200,9 +200,8 @@ class Planner:
             return source
         steps = zip(batch, source.batch_strides, strict=True)
         stored = tuple(extent if step else 1 for extent, step in steps)
-        columns = (
-            _round_up(2 * source.columns, LINE_BYTES // F32.size) if splits else source.columns
-        )
+        line = LINE_BYTES // F32.size
+        columns = _round_up(2 * source.columns, line) if splits else source.columns
         copies = []
         for plane in source.planes():
             copies.append(copy := self._scratch(source.type, source.rows, columns, stored))

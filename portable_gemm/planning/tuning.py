@@ -44,17 +44,9 @@ def _file_in(folder: Path, device: Device) -> Path:
 
 
 def problem_key(kernel: Kernel, size: Size, target: Target) -> str:
-    words = (
-        target.name,
-        format_shape((size.m, size.n, size.k, size.batches)),
-        kernel.a,
-        kernel.b,
-        kernel.c,
-        kernel.precision,
-        kernel.activation,
-        kernel.kind,
-        "pair" * kernel.pair,
-    )
+    sizes, matrices = format_shape(size[:4]), (kernel.a, kernel.b, kernel.c)
+    settings = kernel.precision, kernel.activation, kernel.kind, "pair" * kernel.pair
+    words = target.name, sizes, *matrices, *settings
     return " ".join(word for word in words if word and word not in ("ieee", "plain"))
 
 

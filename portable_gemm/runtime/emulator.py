@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from portable_gemm.description.schedule import VECTOR_BYTES
-from portable_gemm.description.signature import Binding
 from portable_gemm.description.target import Target, find_target
 from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
@@ -37,16 +36,6 @@ from portable_gemm.runtime.interface import (
 from portable_gemm.runtime.once import Once
 
 DEFAULT_TARGET = "gfx928"
-_MACHINE_FILES = (
-    "calls",
-    "fibers",
-    "machine",
-    "fences",
-    "memory",
-    "numbers",
-    "instructions",
-    "hopper",
-)
 _DEVICE_FILES = {"cuda": ("device_cuda",), "hip": ("device_vectors", "device_hip", "device_mmac")}
 _TENSOR_MAP = struct.Struct("<4q4qqq40x")  # What follows the address.
 
@@ -133,7 +122,8 @@ def emulator_text(*names: str) -> str:
 
 
 def machine_source() -> str:
-    return emulator_text(*_MACHINE_FILES)
+    core = emulator_text("calls", "fibers", "machine", "fences", "memory")
+    return f"{core}\n{emulator_text('numbers', 'instructions', 'hopper')}"
 
 
 def kernel_prelude(language: str) -> str:
@@ -192,16 +182,10 @@ class EmulatorRuntime(Runtime):
         return _Function(ctypes.cast(entry, ctypes.c_void_p).value, program)
 
     def launcher(self, function: Any, blocks: int, arguments: Fill, regions: Regions) -> Start:
-        def start(binding: Binding, stream: int) -> None:
-            packed = [struct.pack("<3Q", *region) for region in regions(binding)]
-            self._launch(function, blocks, arguments(binding), packed)
+        return lambda call, _: self._launch(function, blocks, arguments(call), regions(call))
 
-        return start
-
-    def _launch(
-        self, function: _Function, blocks: int, arguments: bytes, regions: list[bytes]
-    ) -> None:
-        address, program = function
+    def _launch(self, function: _Function, blocks: int, arguments: bytes, reach: Any) -> None:
+        (address, program), regions = function, [struct.pack("<3Q", *each) for each in reach]
         if not 0 < blocks <= program.target.max_blocks:
             raise BackendError(f"{program.target.name} cannot launch {blocks:,} blocks")
         watch = _watch.get() or Watch()
