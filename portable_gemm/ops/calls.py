@@ -1,7 +1,6 @@
 """Reads a call's arrays, and keeps the Calls that have been worked out for arrays like them."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from portable_gemm.ops.call import SCALAR_NAMES, Call, Operation, views_of
 from portable_gemm.ops.place import Place
 from portable_gemm.runtime.selection import Choice, locate
 
+MAX_TYPES = 2048
 # A Call's size follows the number of its slots, and one of `gemm_array` may have thousands.
 MAX_SLOTS = 1 << 15
 
@@ -20,29 +20,39 @@ _ABSENT, _NUMBER, _FOREIGN = (0, None), (0, (None, (), "number")), (0, (None, ()
 Forms = tuple[Any, ...]
 
 
-@functools.lru_cache(maxsize=256)
-def _inspector(value_type: Any) -> Callable[[Any], tuple[int, Form | None]]:
-    if value_type is type(None):
-        return lambda value: _ABSENT
-    if value_type in (int, float, complex) or issubclass(value_type, np.number):
-        return lambda value: _NUMBER
-    return kind.inspect if (kind := kind_of_type(value_type)) else lambda value: _FOREIGN
+class _Inspectors(dict[type, Callable[[Any], tuple[int, Form | None]]]):
+    def __missing__(self, value_type: Any) -> Any:
+        if len(self) > MAX_TYPES:
+            self.clear()
+        if value_type is type(None):
+            inspector: Any = lambda value: _ABSENT  # noqa: E731
+        elif value_type in (int, float, complex) or issubclass(value_type, np.number):
+            inspector = lambda value: _NUMBER  # noqa: E731
+        else:
+            kind = kind_of_type(value_type)
+            inspector = kind.inspect if kind else lambda value: _FOREIGN
+        self[value_type] = inspector
+        return inspector
+
+
+_inspectors = _Inspectors()
 
 
 def inspect(values: Sequence[Any]) -> tuple[list[int], Forms]:
     """The values' addresses, and their forms."""
     if len(values) != 7:
-        pointers, forms = zip(*[_inspector(type(x))(x) for x in values], strict=True)
+        pointers, forms = zip(*[_inspectors[type(x)](x) for x in values], strict=True)
         return list(pointers), forms
     # One product's are written out, since the loop would cost a tenth of a small call.
     a, b, c, bias, out, alpha, beta = values
-    a_at, a = _inspector(type(a))(a)
-    b_at, b = _inspector(type(b))(b)
-    c_at, c = _ABSENT if c is None else _inspector(type(c))(c)
-    bias_at, bias = _ABSENT if bias is None else _inspector(type(bias))(bias)
-    out_at, out = _ABSENT if out is None else _inspector(type(out))(out)
-    alpha_at, alpha = _NUMBER if type(alpha) is int else _inspector(type(alpha))(alpha)
-    beta_at, beta = _NUMBER if type(beta) is int else _inspector(type(beta))(beta)
+    inspectors = _inspectors
+    a_at, a = inspectors[type(a)](a)
+    b_at, b = inspectors[type(b)](b)
+    c_at, c = _ABSENT if c is None else inspectors[type(c)](c)
+    bias_at, bias = _ABSENT if bias is None else inspectors[type(bias)](bias)
+    out_at, out = _ABSENT if out is None else inspectors[type(out)](out)
+    alpha_at, alpha = _NUMBER if type(alpha) is int else inspectors[type(alpha)](alpha)
+    beta_at, beta = _NUMBER if type(beta) is int else inspectors[type(beta)](beta)
     return [a_at, b_at, c_at, bias_at, out_at, alpha_at, beta_at], (a, b, c, bias, out, alpha, beta)
 
 

@@ -127,11 +127,17 @@ def warp_kernels(base: Kernel, target: Target) -> list[Kernel]:
     # Rows of 64 bytes keep two stages of a large tile within every target's shared memory.
     k = max(min(64 // a.size, 32 if is_narrow else 64), 8, interleave) * a.per_unit
     stages = 4 if "async_copy" in target.features else 2
-    kernels = [x for tile in WARP_TILES for x in _tiled(base, tile, k, stages, target)]
+    tiles = (_for_members(tile, base) for tile in WARP_TILES)
+    kernels = [x for tile in tiles for x in _tiled(base, tile, k, stages, target)]
     if not kernels:
         return []
     large = [] if is_narrow else _large_kernels(kernels, stages, target)
     return list(dict.fromkeys([*large, _largest(kernels, 32, 64, target)]))
+
+
+def _for_members(tile: Sequence[int], base: Kernel) -> tuple[int, ...]:
+    """A pair has twice the sums and weights for each column, so it gets half the columns."""
+    return tile[0], tile[1] >> base.pair, tile[2], tile[3] >> base.pair
 
 
 def _tiled(base: Kernel, tile: Sequence[int], k: int, stages: int, target: Target) -> list[Kernel]:
@@ -152,7 +158,7 @@ def _large_kernels(kernels: list[Kernel], stages: int, target: Target) -> list[K
     is_simt, is_async = fit(base, target).instruction.op_class == "simt", stages > 2
     is_lean = not is_simt and a.type.size == 2 and "load_matrix" in target.features
     if base.kind == "convolution" and is_lean:  # Layers often have as few as 64 outputs.
-        tile = 128, 64, 64 >> base.pair, 32
+        tile = _for_members((128, 64, 64, 32), base)
         return _tiled(base, tile, 64 if is_async else 32, min(stages, 3), target)
     if (
         base.kind != "plain"
@@ -164,12 +170,13 @@ def _large_kernels(kernels: list[Kernel], stages: int, target: Target) -> list[K
         return [_largest(kernels, 32, 128, target)]  # LLVM 17 gives each sum a 64-bit register.
     # SIMT's fragments are large, except in complex types, where each value is used four times.
     is_roomy = not is_simt or (a.type is CF32 and is_async)
+    is_roomy &= a.row_major or not base.pair  # Else its addresses take too many registers.
     large = _with_longer_k(_largest(kernels, 128 if is_roomy else 64, 128, target), target)
     if not is_lean:  # The eight warps of a larger tile would run out of registers.
         return [large]
     # Asynchronous copies of a row-major B need many addresses, so its k is shorter.
     k, most = (32, stages) if b.row_major and is_async else (64, min(stages, 3))
-    return [*_tiled(base, (128, 256 >> base.pair, 64, 64 >> base.pair), k, most, target), large]
+    return [*_tiled(base, _for_members((128, 256, 64, 64), base), k, most, target), large]
 
 
 def _with_longer_k(kernel: Kernel, target: Target) -> Kernel:

@@ -87,3 +87,21 @@ def test_the_cache_of_calls_has_a_bound_and_knows_no_addresses(monkeypatch):
     assert len(calls._calls) == 1
     pg.gemm_array([b] * 10, [b] * 10)  # It counts for as much as all its arrays.
     assert len(calls._calls) == 1
+
+
+@pytest.mark.gpu
+def test_an_arrays_table_is_freed_with_its_graph(torch):
+    a = [torch.ones(8, 8, device="cuda", dtype=torch.float16)] * 1000
+
+    def capture(times):
+        for _ in range(times):
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                results = pg.gemm_array(a, a)
+            graph.replay()
+            assert (results[-1] == 8).all()
+        return resident_bytes()
+
+    with pg.use(backend="cuda"):
+        pg.gemm_array(a, a)
+        before = capture(5)
+        assert capture(60) < before + (12 << 20)  # The tables come to 24 MB.
