@@ -86,9 +86,13 @@ struct GroupAccumulator {
     }
   }
 
+  PG_DEVICE void pin_all() {
+    PG_UNROLL for (auto& sum : registers) pin(sum);
+  }
+
   PG_DEVICE void finish_multiplies() {
     wait_for_multiplies<0>();
-    PG_UNROLL for (auto& sum : registers) pin(sum);
+    pin_all();
   }
 };
 
@@ -106,6 +110,7 @@ template <class P>
 PG_DEVICE int multiply_tile(GroupAccumulator<P>& sums, Ring<P::STAGES>& ring, int steps, u32 row,
                             u32 lane) {
   int in_use = -1;
+  sums.pin_all();  // Or the compiler may hold them as integers, and copy them while wgmma runs.
   PG_ROLLED for (int step = 0; step < steps; ++step, ring.advance()) {
     const StageAddress<P> stage(ring.stage, row);
     wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);

@@ -177,8 +177,6 @@ class TorchKind(Kind):
         self.torch: Any = sys.modules["torch"]
         self.is_for_hip = bool(self.torch.version.hip)
         self._complex = {self.torch.complex64, self.torch.complex128}
-        self._empty, device = self.torch.empty_strided, self.torch.device
-        self._device = functools.cache(lambda i: device("cpu") if i is None else device("cuda", i))
         self._forward_ad = self.torch.autograd.forward_ad
         if self.torch.__version__ >= "2.6":  # It then passes over inference tensors itself.
             self.note_written = self.torch.autograd.graph.increment_version  # type: ignore[method-assign]
@@ -215,18 +213,21 @@ class TorchKind(Kind):
         return View(element, tuple(array.shape), strides, pointer & 15)
 
     def maker(self, view: View, device: int | None) -> Callable[[], tuple[Any, int]]:
-        dtype, size = getattr(self.torch, view.type.array_name), view.type.size
+        torch, shape, size = self.torch, view.shape, view.type.size
+        empty, dtype = torch.empty_strided, getattr(torch, view.type.array_name)
         strides = tuple([stride // size for stride in view.strides])
-        return functools.partial(self._make, view, strides, dtype, self._device(device))
+        place = torch.device("cpu") if device is None else torch.device("cuda", device)
 
-    def _make(self, view: View, strides: Any, dtype: Any, device: Any) -> tuple[Any, int]:
-        try:
-            array = self._empty(view.shape, strides, dtype=dtype, device=device)
-        except RuntimeError as error:
-            if "memory" in str(error) or "overflow" in str(error):
-                raise _out_of_memory(view) from None
-            raise
-        return array, array.data_ptr()
+        def make() -> tuple[Any, int]:
+            try:
+                array = empty(shape, strides, dtype=dtype, device=place)
+            except RuntimeError as error:
+                if "memory" in str(error) or "overflow" in str(error):
+                    raise _out_of_memory(view) from None
+                raise
+            return array, array.data_ptr()
+
+        return make
 
     def converted(self, array: Any, element: ElementType) -> Any:
         return array.to(getattr(self.torch, element.array_name))

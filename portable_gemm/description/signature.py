@@ -1,6 +1,5 @@
 """A kernel's arguments, declared once: their C++ struct, their bytes, and where addresses go."""
 
-import functools
 import itertools
 import operator
 import re
@@ -132,11 +131,7 @@ class Template:
     def filler(self, blanks: dict[str, Any]) -> Callable[[Binding], bytes]:
         """A function that gives the whole bytes."""
         constants = [blanks[x.name] if type(x) is Blank else x for x in self._constants]
-        return functools.partial(self._fill if self._computed else self._fill_directly, constants)
-
-    def _fill(self, constants: list[Any], binding: Binding) -> bytes:
-        computed = [hole.filled(binding) for hole in self._computed]
-        return self._fill_directly(constants + computed, binding)
-
-    def _fill_directly(self, constants: list[Any], binding: Binding) -> bytes:
-        return self._pack(*self._pick(constants + binding))
+        pack, pick, computed = self._pack, self._pick, self._computed
+        if not computed:
+            return lambda binding: pack(*pick(constants + binding))
+        return lambda given: pack(*pick(constants + [x.filled(given) for x in computed] + given))

@@ -16,7 +16,10 @@ from portable_gemm.ops.place import Place, Route, Runner
 from portable_gemm.ops.product import Product
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.planning.options import Options
+from portable_gemm.planning.problem import ALPHA, SCRATCH
 from portable_gemm.runtime.selection import Location
+
+_WORKSPACE, _STREAM = ALPHA - 2, ALPHA - 1
 
 
 class Placement(Place):
@@ -59,7 +62,9 @@ class Placement(Place):
         return self
 
     def runner(self, recipe: Recipe) -> Runner:
-        return lambda binding: recipe.run([*binding, binding[-4]], binding[-3])
+        return lambda binding: recipe.run(
+            [*binding[:SCRATCH], binding[_WORKSPACE]], binding[_STREAM]
+        )
 
     def result(self, slot: int, view: View) -> tuple[int, Any, Any]:
         return slot, lambda _: None, None

@@ -69,7 +69,7 @@ class Call:
         call._operation, call._place = self._operation, self._place
         call.numbers, call._one = self.numbers, self._one
         call._take(views_of(self._operation, arrays))
-        call.planned = self.planned._replace(rows=rows)
+        call.planned = Planned(*self.planned[:-1], rows)
         return call.load()
 
     @property
@@ -112,6 +112,7 @@ class Call:
             pointers[-1] = _packed(compute, "beta", pointers[-1], pointers[-1] or beta)
         for slot, name in self.numbers:  # Not through the cache, where -0.0 would find 0.0.
             pointers[slot] = _packed.__wrapped__(self.planned.compute, name, 0, values[slot])
+        pointers.append(0)  # For the scratch memory.
         results: list[Any] = []
         for slot, note_written, make in self._results:
             if make:

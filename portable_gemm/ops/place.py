@@ -1,5 +1,6 @@
 """Finds a call's device, and the way there: its stream, its scratch memory and any staging."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
@@ -9,9 +10,10 @@ from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.description.elements import U8
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.recipe import Recipe
+from portable_gemm.planning.problem import SCRATCH
 from portable_gemm.runtime.selection import Choice, Location, for_hip_arrays, locate
 
-# Takes a binding that lacks its last item, the scratch memory's address, and adds that.
+# Takes a binding whose scratch memory is still to be found.
 Runner = Callable[[list[Any]], None]
 
 
@@ -64,25 +66,18 @@ class InPlace:
 
     def runner(self, recipe: Recipe) -> Runner:
         library, device, size = self.place.library, self.place.device, recipe.scratch_bytes
-        self._make_scratch = library.maker(dense_view(U8, (size,)), device) if size else None
-        self._recipe = recipe
-        return self._run
+        if size or device is None or self.place.other_libraries:
+            make_scratch = library.maker(dense_view(U8, (size,)), device) if size else None
+            return functools.partial(self._run, recipe, make_scratch)
+        stream = library.stream
+        return lambda binding: recipe.run(binding, stream(device))  # Most calls need no more.
 
-    def _run(self, binding: list[Any]) -> None:
+    def _run(self, recipe: Recipe, make_scratch: Any, binding: list[Any]) -> None:
         # The allocator may reuse the scratch once this returns, but only in stream order.
-        _scratch, address = self._make_scratch() if self._make_scratch else (None, 0)
-        binding.append(address)
-        place = self.place
-        if place.device is None:
-            self._recipe.run(binding, 0)
-        elif place.other_libraries:
-            self._run_among_libraries(self._recipe, binding)
-        else:
-            self._recipe.run(binding, place.library.stream(place.device))
-
-    def _run_among_libraries(self, recipe: Recipe, binding: list[Any]) -> None:
-        """Each library has a current stream of its own, and the work must be in order on all."""
-        device = self.place.device or 0
+        _scratch, binding[SCRATCH] = make_scratch() if make_scratch else (None, 0)
+        if (device := self.place.device) is None:
+            return recipe.run(binding, 0)
+        # Each library has a current stream of its own, and the work must be in order on all.
         stream = self.place.library.stream(device)
         others = {library.stream(device) for library in self.place.other_libraries} - {stream}
         for other in others:
@@ -115,6 +110,6 @@ class ThroughCopies:
             self._staged[slot].upload(runtime, on_host[slot], buffers[slot], stream)
         scratch = runtime.allocate(max(1, recipe.scratch_bytes))
         binding = [buffers[i].pointer if i in buffers else x for i, x in enumerate(on_host)]
-        recipe.run([*binding, scratch.pointer], stream)
+        recipe.run([*binding[:SCRATCH], scratch.pointer], stream)
         for slot in self._outputs:
             self._staged[slot].download(runtime, on_host[slot], buffers[slot], stream)

@@ -205,16 +205,16 @@ class CudaRuntime(Runtime):
         sizes = _LAUNCH_SIZES.pack(blocks, 1, 1, program.threads, 1, 1, program.shared_bytes)
         is_dependent = "dependent_launch" in program.target.features
         ending = _LAUNCH_ATTRIBUTES.pack(ctypes.addressof(_DEPENDENT_LAUNCH), is_dependent)
-        return functools.partial(self._start, handle, sizes, ending, arguments)
+        launch, on_default_stream = self._launch, sizes + bytes(8) + ending
 
-    def _start(
-        self, handle: Any, sizes: bytes, ending: bytes, fill: Fill, binding: Binding, stream: int
-    ) -> None:
-        configuration = sizes + stream.to_bytes(8, "little") + ending
-        parameters = byref(c_char_p(fill(binding)))  # A list of one pointer.
-        # Asking for the thread's context first would cost a quarter of a launch.
-        if self._launch(configuration, handle, parameters, None):
-            self._call_library(self._launch, configuration, handle, parameters, None)
+        def start(binding: Binding, stream: int) -> None:
+            setup = sizes + stream.to_bytes(8, "little") + ending if stream else on_default_stream
+            parameters = byref(c_char_p(arguments(binding)))  # A list of one pointer.
+            # Asking for the thread's context first would cost a quarter of a launch.
+            if launch(setup, handle, parameters, None):
+                self._call_library(launch, setup, handle, parameters, None)
+
+        return start
 
     def tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
         room = _TensorMapRoom()

@@ -71,6 +71,9 @@ class Nvrtc(Compiler):
             log = self._fetch("ProgramLog", program).rstrip(b"\0").decode(errors="replace")
             if status:
                 raise self.failure(f"failed (error {status})", log)
+            if "warpgroup.wait is injected" in log:  # Such code has given wrong sums on an H100.
+                how = "moved sums that wgmma was still writing (the target sm80 avoids wgmma)"
+                raise self.failure(how, log)
             return Compiled(self._fetch("CUBIN", program), log)
         finally:
             library.nvrtcDestroyProgram(ctypes.byref(program))

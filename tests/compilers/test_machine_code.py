@@ -289,3 +289,21 @@ def test_an_epilogue_stays_in_registers(tmp_path, target, compiler, fields):
     (schedule,) = schedules([kernel(epilogue=every_operation, **types, **fields)], target)
     built = Built(lower_gemm(schedule), tmp_path, compiler and compiler())
     assert (built.resources.spilled_bytes, built.resources.stack_bytes) == (0, 0)
+
+
+def split_on_hopper(mode, rows=128, **changes):
+    tiles = {"threadblock": (rows, 64, 64), "warp": (rows, 64, 64), "pipeline": "specialised"}
+    return lower_gemm(fit(kernel(split_k_mode=mode, **tiles, **changes), find_target("sm90")))
+
+
+@pytest.mark.parametrize("mode", ["serial", "parallel_serial"])
+@pytest.mark.parametrize("changes", [{}, {"rows": 64, "pair": True, "swap_operands": True}])
+def test_hoppers_sums_stay_in_place_while_they_are_written(tmp_path, mode, changes):
+    assert "injected" not in Built(split_on_hopper(mode, **changes), tmp_path).log
+
+
+def test_a_kernel_whose_sums_are_moved_is_refused(tmp_path):
+    program = split_on_hopper("serial")
+    wrong = replace(program, source=program.source.replace("  sums.pin_all();", ""))
+    with pytest.raises(CompileError, match="moved sums"):
+        Built(wrong, tmp_path)
