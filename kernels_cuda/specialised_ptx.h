@@ -1,5 +1,5 @@
-// Hopper's PTX: barriers in shared memory, the tensor memory accelerator (TMA), and wgmma's bookkeeping.
-// Barriers and buffers are named by their offset in shared memory.
+// Hopper's PTX: barriers in shared memory, the tensor memory accelerator (TMA), and wgmma's
+// bookkeeping. Barriers and buffers are named by their offset in shared memory.
 
 struct alignas(64) TensorMap { u64 opaque[16]; };
 

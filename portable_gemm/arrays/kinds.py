@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from portable_gemm.arrays.views import View
-from portable_gemm.description.elements import BY_ARRAY_NAME, ElementType
+from portable_gemm.description.elements import BY_ARRAY_NAME, U8, ElementType
 from portable_gemm.errors import ArgumentTypeError, OutOfMemoryError
 
 # All that a call's plan depends on, in whatever form is quickest to read off the array. It starts
@@ -79,6 +79,8 @@ def _known_type(dtype: Any) -> ElementType | None:
 
 def _element_type(name: str, dtype: object) -> ElementType:
     if (found := _known_type(dtype)) is None:
+        if name.startswith("inputs") and str(dtype).endswith("bool"):  # An epilogue's mask.
+            return U8
         accepted = ", ".join(BY_ARRAY_NAME)
         raise ArgumentTypeError(f"{name} has elements of type {dtype}; accepted: {accepted}")
     return found

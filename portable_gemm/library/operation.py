@@ -49,8 +49,8 @@ class Operation:
         expression = expression_of(self.kernel)
         if expression.arguments[1:] or expression.results[1:]:
             raise ArgumentError(
-                "an Operation has no place for a pair, an epilogue's inputs or further results"
-                "; use gemm"
+                "an Operation has no place for a pair, an epilogue's inputs or further results. "
+                "Use gemm."
             )
 
     @property
@@ -130,7 +130,8 @@ class Operation:
     def _aligned_placement(self, configuration: Configuration) -> "Placement":
         count = len(each_problem(self.kernel, configuration))
         has_c = operands(self.kernel)[2].interleave == 1
-        return self._placement(configuration, [16, 16, 16 * has_c, 0, 16] * count, False)[0]
+        aligned = [VECTOR_BYTES * bool(name and (name != "c" or has_c)) for name in SLOTS]
+        return self._placement(configuration, aligned * count, False)[0]
 
     def _placement(
         self, configuration: Configuration, pointers: list[int], are_listed: bool

@@ -77,7 +77,7 @@ def epilogue_source(schedule: Schedule, accesses: Accesses) -> str:
     inputs = {name: x for name, x in inputs_of(kernel).items() if not x or name in access}
     expression = whole_expression(kernel, inputs)
     names = map(identifier, expression.arguments[expression.totals :])
-    numbers, parameters, given = [], [f"{total_name(schedule)} sums"], ["*this", "sums"]
+    numbers, parameters, given = [], [f"{total_name(schedule)} sums"], ["*this, sums"]
     for name, (port, element) in zip(names, inputs.items(), strict=True):
         if element:
             parameters.append(f"Compute {name}")
@@ -97,7 +97,7 @@ def epilogue_source(schedule: Schedule, accesses: Accesses) -> str:
         numbers="\n  ".join(numbers),
         parameters=", ".join(parameters),
         steps="\n    ".join(_statements(expression)),
-        given=", ".join(given),
+        given=",".join(given),
         stores="\n    ".join([*stores[1:], "return results[0];"]),
     )
 

@@ -150,7 +150,7 @@ def _operand_traits(schedule: Schedule, side: Side, *further: str) -> str:
         types(Stored=side.stored, Element=side.element),
         constants(K_MAJOR=side.k_major),
         constants(OUTER=side.outer, INNER=side.inner, MEMBERS=members),
-        index_function("start", ["member"], [start, f"member * {size}"]) + "  // In stage 0.",
+        index_function("start", ["member"], [start, f"member * {size}"]) + "  // Stage 0.",
         *further,
     )
 

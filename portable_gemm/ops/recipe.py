@@ -9,7 +9,7 @@ from portable_gemm.description.signature import Binding, Template
 from portable_gemm.lowering.arguments import SCALAR
 from portable_gemm.ops.probe import require_working
 from portable_gemm.planning.launch import ROWS, Clear, Launch, Step, Steps, settled
-from portable_gemm.planning.problem import ALPHA, BETA
+from portable_gemm.planning.problem import ALPHA, BETA, AtMost
 from portable_gemm.runtime.interface import Region, Start, TensorLayout
 from portable_gemm.runtime.selection import Location
 
@@ -47,11 +47,14 @@ class Recipe:
             table = step.values["table"].start
             fill = Template(part for entry in step.entries for part in entry.arguments()).filler({})
             yield lambda binding, stream: runtime.send(table.filled(binding), fill(binding), stream)
-        template, maps = ready
-        blanks: dict[str, Any] = {ROWS.name: rows}
+        template, maps, for_any_rows = ready
+        blanks: dict[str, Any] = {ROWS.name: rows, **for_any_rows}
         for name, address, (extents, *layout) in maps:
-            exact = TensorLayout(settled(extents, rows), *layout)
-            blanks[name] = runtime.tensor_map(address.filled(example), exact)
+            if name not in blanks:
+                exact = TensorLayout(settled(extents, rows), *layout)
+                blanks[name] = runtime.tensor_map(address.filled(example), exact)
+                if AtMost not in map(type, extents):
+                    for_any_rows[name] = blanks[name]
         regions = functools.partial(_regions, step, rows)
         yield runtime.launcher(function, step.values["blocks"], template.filler(blanks), regions)
 

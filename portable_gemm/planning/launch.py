@@ -102,9 +102,9 @@ class Steps:
 
     @functools.cached_property
     def templates(self) -> list[Any]:
-        """For each launch, with its tensor maps."""
+        """For each launch, with its tensor maps, and room to keep those that have no AtMost."""
         return [
-            isinstance(x, Launch) and (Template(x.arguments()), list(x.tensor_maps()))
+            isinstance(x, Launch) and (Template(x.arguments()), list(x.tensor_maps()), {})
             for x in self.steps
         ]
 

@@ -12,7 +12,8 @@ PG_KERNEL(Scores::THREADS) void portable_gemm(const Arguments args) {
   main_loop(scores, 0, q, k, (args.k + Scores::TILE_K - 1) / Scores::TILE_K, warp);
 
   for_each(scores, warp.lane, [&](f32& x, Cell at) { x = at.column < args.n ? x : -1e30f; });
-  const auto top = reduce_rows(scores, warp.lane, -1e30f, [](f32 x, f32 y) { return larger(x, y); });
+  const auto greater = [](f32 x, f32 y) { return larger(x, y); };
+  const auto top = reduce_rows(scores, warp.lane, -1e30f, greater);
   for_each(scores, warp.lane, [&](f32& x, Cell at) { x = power_of_two(x - top[at.own_row]); });
   const auto total = reduce_rows(scores, warp.lane, 0, [](f32 x, f32 y) { return x + y; });
   for_each(scores, warp.lane, [&](f32& x, Cell at) { x /= total[at.own_row]; });

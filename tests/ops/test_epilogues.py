@@ -154,6 +154,13 @@ def test_vectors_and_empty_sums(shapes):
     assert_same(pg.gemm(a, b, epilogue=lambda t, x: t - x, inputs=[extra]), product(a, b) - extra)
 
 
+@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
+def test_a_boolean_mask(kind):
+    a, b, mask = whole(4, 8), whole(4, 8).T, whole(4, 4) > 0
+    got = pg.gemm(a, b, epilogue=lambda x, keep: np.where(keep, x, -1), inputs=[kind(mask)])
+    assert_same(got, np.where(mask, product(a, b), -1))
+
+
 def test_a_plan_takes_new_inputs_and_numbers():
     a, b, (scale, residual, _) = whole(70, 136), whole(72, 136).T, inputs_for(70, 72)
     run = pg.plan(a, b, epilogue=scaled, inputs=(scale, residual, 0), out_dtype=("f32", "bf16"))

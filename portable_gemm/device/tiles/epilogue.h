@@ -35,7 +35,8 @@ struct Run<TwoPlanes<T>, N> {
   template <class Part>
   static PG_DEVICE void store(char* address, s64 to_second, const Complex<Part>* values) {
     Part real[N], imaginary[N];
-    PG_UNROLL for (int i = 0; i < N; ++i) real[i] = values[i].real, imaginary[i] = values[i].imaginary;
+    PG_UNROLL for (int i = 0; i < N; ++i) real[i] = values[i].real;
+    PG_UNROLL for (int i = 0; i < N; ++i) imaginary[i] = values[i].imaginary;
     Run<T, N>::store(address, 0, real);
     Run<T, N>::store(address + to_second, 0, imaginary);
   }
