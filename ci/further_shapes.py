@@ -18,7 +18,7 @@ from portable_gemm.profiler.search import search
 from portable_gemm.profiler.workloads import BENCHMARK, Effort, Group, Workload, read_groups
 from portable_gemm.runtime.selection import current_choice, locate
 
-SEED = 20261227
+SEED = 20261302
 SHAPES_IN_GROUP = 4
 
 

@@ -152,11 +152,21 @@ def test_a_kernel_of_the_suite(tmp_path, schedule):
     assert built.holds_instruction_of(schedule), schedule.kernel
 
 
+# With a c it spills, and reloads three words in a loop of 4,000 instructions. Unrolled less it
+# would not, but on an H100 that takes a fifth longer.
+WIDEST_COMPLEX = pg.Kernel("cf32:row", "cf32:column", "cf32:row", (128, 128, 16), (64, 32, 16), 4)
+
+
 @pytest.mark.parametrize("schedule", list(sampled(pickable_kernels, TARGETS)))
 def test_a_kernel_that_gemm_can_pick(tmp_path, schedule):
     built = Built(lower_gemm(schedule), tmp_path)
     assert built.holds_instruction_of(schedule), schedule.kernel
-    assert built.resources[1:] == (0, 0), schedule.kernel
+    if (schedule.target.name, schedule.kernel) == ("sm80", WIDEST_COMPLEX):
+        main_loop = max(re.split(r"\bBAR\b", built.code), key=len)
+        local_accesses = len(re.findall("STL|LDL", main_loop))
+        assert built.resources.spilled_bytes <= 64 and local_accesses <= 3
+    else:
+        assert built.resources[1:] == (0, 0), schedule.kernel
     assert "Potential Performance Loss" not in built.log
     if not schedule.kernel.alignment:
         wide = r"UTMALDG|LDG\w*(\.\w+)*\.128|global_load_dwordx4"
