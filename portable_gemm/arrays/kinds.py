@@ -182,6 +182,7 @@ class TorchKind(Kind):
         # Empty tensors. One like them is quicker to make than one with a type and device to parse.
         self._nothings: dict[tuple[Any, str], Any] = {}
         self._forward_ad = self.torch.autograd.forward_ad
+        self._is_grad_enabled = self.torch.is_grad_enabled
         if self.torch.__version__ >= "2.6":  # It then passes over inference tensors itself.
             self.note_written = self.torch.autograd.graph.increment_version  # type: ignore[method-assign]
         # The public getter builds a Stream object, which costs more than a launch does.
@@ -201,8 +202,8 @@ class TorchKind(Kind):
             pointer & 15 if pointer else None,
             array.is_neg() or (dtype in self._complex and array.is_conj()),
             # The public test for a tangent, unpack_dual, would cost as much as all the rest.
-            (array.requires_grad or self._forward_ad._current_level >= 0)
-            and self.needs_gradient(array),
+            (array.requires_grad and self._is_grad_enabled())
+            or (self._forward_ad._current_level >= 0 and self.needs_gradient(array)),
         )
 
     def view(self, name: str, array: Any) -> View:
@@ -263,7 +264,7 @@ class TorchKind(Kind):
         return array.clone()  # A clone has its lazy negation and conjugation carried out.
 
     def needs_gradient(self, array: Any) -> bool:
-        if array.requires_grad and self.torch.is_grad_enabled():
+        if array.requires_grad and self._is_grad_enabled():
             return True
         if self._forward_ad._current_level < 0 or self._is_below_autograd():
             return False

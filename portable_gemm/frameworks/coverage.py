@@ -38,7 +38,7 @@ class Fallback(NamedTuple):
 class Coverage:
     def __init__(self) -> None:
         self.multiply_adds = 0  # Those on our kernels.
-        self._fallbacks: dict[tuple[str, str], Fallback] = {}
+        self._fallbacks: dict[tuple[str, str], tuple[int, int]] = {}  # Calls and multiply-adds.
         self._lock = threading.Lock()
 
     @property
@@ -51,7 +51,8 @@ class Coverage:
     def fallbacks(self) -> list[Fallback]:
         """The rest, largest first."""
         with self._lock:
-            return sorted(self._fallbacks.values(), key=lambda each: -each.multiply_adds)
+            found = [Fallback(*key, *counts) for key, counts in self._fallbacks.items()]
+        return sorted(found, key=lambda each: -each.multiply_adds)
 
     def __repr__(self) -> str:
         return f"Coverage(fraction={self.fraction}, fallbacks={self.fallbacks})"
@@ -60,9 +61,9 @@ class Coverage:
         with self._lock:
             self.multiply_adds += multiply_adds
 
-    def count_fallback(self, operator: str, reason: str, multiply_adds: int) -> Fallback:
+    def count_fallback(self, operator: str, reason: str, multiply_adds: int) -> bool:
+        """Gives whether it is the first of its kind."""
         with self._lock:
-            *_, calls, earlier = self._fallbacks.get((operator, reason), (0, 0))
-            total = Fallback(operator, reason, calls + 1, earlier + multiply_adds)
-            self._fallbacks[operator, reason] = total
-            return total
+            calls, earlier = self._fallbacks.get(key := (operator, reason), (0, 0))
+            self._fallbacks[key] = calls + 1, earlier + multiply_adds
+        return not calls

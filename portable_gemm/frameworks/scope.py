@@ -54,7 +54,7 @@ class Scope:
                 f"{operator} would not run on portable_gemm's kernels: {reason}. "
                 "Without strict mode, the framework runs it."
             )
-        is_first = self.coverage.count_fallback(operator, reason, multiply_adds).calls == 1
+        is_first = self.coverage.count_fallback(operator, reason, multiply_adds)
         if is_first and self.choice:
             warnings.warn(
                 f"{operator} did not run on portable_gemm's kernels: {reason}. The framework's "

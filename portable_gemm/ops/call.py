@@ -19,6 +19,7 @@ from portable_gemm.planning.product import Planned
 from portable_gemm.runtime.selection import Location
 
 SCALAR_NAMES = ("alpha", "beta")
+_ONE = 1  # Python keeps one object for it. Any other 1 only takes the longer way.
 
 
 class Operation(ABC):
@@ -62,6 +63,9 @@ class Call:
         written = {slot: own for slot, own in operation.outputs.items() if given[slot]}
         self.guard = OverlapGuard(operation.names, given, written) if written else None
         self._results = [self._place.result(slot, views[slot]) for slot in operation.outputs]
+        slot, _, make = self._results[0]
+        is_usual = make and len(self._results) == 1 and not self.numbers
+        self._only_result = (slot, make) if is_usual else None
 
     def with_rows(self, arrays: Sequence[Any], rows: int) -> "Call":
         """The loaded Call for arrays that differ only in their rows, which its plan must serve."""
@@ -103,16 +107,20 @@ class Call:
         """
         if self.guard:
             self.guard.check(pointers)
-        alpha, beta = values[-2], values[-1]
-        if type(alpha) is type(beta) is int and alpha == beta == 1:
+        if values[-2] is values[-1] is _ONE:
             pointers[-1] = pointers[-2] = self._one  # So in nearly every call.
         else:
             compute = self.planned.compute
-            pointers[-2] = _packed(compute, "alpha", pointers[-2], pointers[-2] or alpha)
-            pointers[-1] = _packed(compute, "beta", pointers[-1], pointers[-1] or beta)
+            pointers[-2] = _packed(compute, "alpha", pointers[-2], pointers[-2] or values[-2])
+            pointers[-1] = _packed(compute, "beta", pointers[-1], pointers[-1] or values[-1])
+        pointers.append(0)  # For the scratch memory.
+        if self._only_result:  # The usual call spares the loops.
+            slot, make = self._only_result
+            result, pointers[slot] = make()
+            self._launch(pointers)
+            return result
         for slot, name in self.numbers:  # Not through the cache, where -0.0 would find 0.0.
             pointers[slot] = _packed.__wrapped__(self.planned.compute, name, 0, values[slot])
-        pointers.append(0)  # For the scratch memory.
         results: list[Any] = []
         for slot, note_written, make in self._results:
             if make:

@@ -74,22 +74,18 @@ _calls = _Calls()
 forget_calls = _calls.forget  # Makes later calls choose their kernels anew.
 
 
-def _key(choice: Choice, forms: Forms, settings: Any) -> tuple[Any, ...]:
-    """Host arrays go to whichever GPU is current."""
-    return locate(choice) if forms[0][0] is None else choice, forms, settings
-
-
 def known_call(choice: Choice, forms: Forms, settings: Any) -> Call | None:
     """`settings` are all else that the call depends on. No two operations' may be equal."""
-    try:
-        return _calls.get(_key(choice, forms, settings))
+    try:  # Host arrays go to whichever GPU is current.
+        return _calls.get((locate(choice) if forms[0][0] is None else choice, forms, settings))
     except TypeError:  # An argument is of the wrong kind, and planning the call will say which.
         return None
 
 
 def remember(choice: Choice, forms: Forms, settings: Any, call: Call) -> None:
+    key = locate(choice) if forms[0][0] is None else choice, forms, settings
     with contextlib.suppress(TypeError):  # A setting may be an array, which has no hash.
-        _calls.add(_key(choice, forms, settings), call, len(forms))
+        _calls.add(key, call, len(forms))
 
 
 def call_for(

@@ -236,11 +236,11 @@ def test_a_scope_that_opens_during_an_operator_leaves_it_alone(
     torch, ported, launches, monkeypatch
 ):
     """As when another thread opens it. PyTorch's operators call further ones, with products."""
-    from portable_gemm.frameworks.torch import overrides
+    from portable_gemm.frameworks.torch import overrides, scopes
 
     x = torch.randn(2, 8, 8, 8)
-    wanted, answers = torch.conv2d(x, x), iter([False])
+    wanted, answers = torch.conv2d(x, x), iter([[]])
     with ported(strict=True) as coverage:
-        monkeypatch.setattr(overrides, "are_any_open", lambda: next(answers, True))
+        monkeypatch.setattr(overrides, "in_force", lambda: next(answers, scopes.in_force()))
         assert torch.equal(torch.conv2d(x, x), wanted)
     assert coverage.fallbacks == [] and not launches

@@ -13,8 +13,9 @@ class Rule(NamedTuple):
 
 def _attention(query: Any, key: Any, value: Any, by_keys: int = 1, by_values: int = 1) -> int:
     """The two counts are of products that are as deep as a key, and as deep as a value."""
-    pairs = math.prod(query.shape[:-1]) * key.shape[-2]
-    return int(pairs * (by_keys * query.shape[-1] + by_values * value.shape[-1]))
+    *_, keys, depth = key.shape
+    queries = query.numel() // depth if depth else math.prod(query.shape[:-1])
+    return int(queries * keys * (by_keys * depth + by_values * value.shape[-1]))
 
 
 def _convolution(x: Any, w: Any, transposed: bool, result: Any) -> int:

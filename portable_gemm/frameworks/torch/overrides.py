@@ -16,17 +16,18 @@ import torch
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import Scope
-from portable_gemm.frameworks.torch import unknown
+from portable_gemm.frameworks.torch import shortcuts, unknown
+from portable_gemm.frameworks.torch.dispatcher import (
+    keys_below,
+    operator_named,
+    own_frame_untraced,
+    set_tracer,
+)
 from portable_gemm.frameworks.torch.fallbacks import RULES, Rule, product_rule
 from portable_gemm.frameworks.torch.products import READERS, Reading
-from portable_gemm.frameworks.torch.scopes import are_any_open, in_force, is_own
+from portable_gemm.frameworks.torch.scopes import in_force, is_own
 from portable_gemm.ops.autograd import for_backward_pass
 from portable_gemm.runtime.selection import Choice
-
-_KEYS = torch.DispatchKey
-_BELOW = torch._C._dispatch_keyset_full_after(_KEYS.BackendSelect)
-# Other keys are for sparse, nested and meta tensors, and for other devices.
-_DENSE = _KEYS.CPU, _KEYS.CUDA, _KEYS.QuantizedCPU
 
 
 class _ThreadState(threading.local):
@@ -37,29 +38,22 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-def operator_named(name: str) -> Any:
-    """`name` is as in `aten::mm.out`."""
-    space, _, rest = name.partition("::")
-    packet, _, overload = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, space), packet), overload or "default")
-
-
 def handler_for(name: str) -> Callable[..., Any] | None:
+    """Dynamo does not trace it, though it may run between the graphs of a compiled model."""
     plain = name.removeprefix("aten::").removesuffix(".out").removesuffix("_")
     if plain in READERS or plain in RULES:
         return _Handler(name, plain).handle
-    return functools.partial(_handle_unknown, name) if unknown.may_hold_products(name) else None
-
-
-def _scopes_for(keys: Any) -> Sequence[Scope]:
-    is_wanted = are_any_open() and not _thread.is_handling
-    return in_force() if is_wanted and keys.highestPriorityTypeId() in _DENSE else ()
+    if not unknown.may_hold_products(name):
+        return None
+    untraced: Callable[..., Any] = torch.compiler.disable(functools.partial(_handle_unknown, name))
+    return untraced
 
 
 def _handle_unknown(name: str, keys: Any, /, *given: Any, **named: Any) -> Any:
     """Any of our products that it calls are still ours."""
-    keys, operator = keys & _BELOW, operator_named(name)  # It may have been defined anew.
-    scopes, handled_before = _scopes_for(keys), _thread.handled
+    keys, is_dense = keys_below(keys)
+    scopes = in_force() if is_dense and not _thread.is_handling else ()
+    operator, handled_before = operator_named(name), _thread.handled  # It may be defined anew.
     result = operator.redispatch(keys, *given, **named)
     # Where one of PyTorch's own is made of other products, it has no more in secret.
     is_seen_through = _thread.handled > handled_before and unknown.is_pytorchs_own(name)
@@ -73,8 +67,8 @@ def _handle_unknown(name: str, keys: Any, /, *given: Any, **named: Any) -> Any:
 def _count_fallback(
     scopes: Sequence[Scope], label: str, reason: str, multiply_adds: int, may_raise: bool
 ) -> None:
-    is_backward = _is_in_backward_pass() or "backward" in label
-    scopes[-1].fall_back(label, reason, multiply_adds, may_raise and not is_backward)
+    may_raise = may_raise and not (_is_in_backward_pass() or "backward" in label)
+    scopes[-1].fall_back(label, reason, multiply_adds, may_raise)
     for scope in scopes[:-1]:
         scope.coverage.count_fallback(label, reason, multiply_adds)
 
@@ -91,46 +85,60 @@ class _Handler:
     def __init__(self, name: str, plain: str) -> None:
         self.operator, self.label = operator_named(name), _label(name)
         self.name, self.rule = plain, RULES.get(plain)
-        self.is_in_place = name.endswith("_")
+        self.is_in_place, self.has_shortcuts = name.endswith("_"), name in shortcuts.OPERATORS
+        self.redispatch = self.operator._handle.redispatch_boxed
 
+    @own_frame_untraced
     def handle(self, keys: Any, /, *given: Any, **named: Any) -> Any:
-        keys, was_handling = keys & _BELOW, _thread.is_handling
-        scopes = in_force() if are_any_open() and not was_handling else ()
-
-        def native() -> Any:
-            return self.operator.redispatch(keys, *given, **named)
-
-        if scopes and keys.highestPriorityTypeId() not in _DENSE:
-            return native()
+        tracer = set_tracer(None)
         try:
-            # Even with no scope: one that another thread opens now must not see the inner calls.
-            _thread.is_handling = True
-            if not scopes:
-                return native()
+            keys, is_dense = keys_below(keys)
+            if not (scopes := in_force()) or _thread.is_handling:
+                return self._native(keys, given, named)
+            if not is_dense:  # Any dense products within it are ours.
+                return self.redispatch(keys, *given, **named)
             _thread.handled += 1
+            if self.has_shortcuts and not named:
+                result = shortcuts.take(self.label, given, scopes)
+                if result is not None:
+                    return result
             if self.rule:
-                return self._fall_back(scopes, self.rule, given, native)
-            return self._multiply(scopes, given, dict(named), native)
+                return self._fall_back(scopes, self.rule, given, self._native(keys, given, named))
+            return self._multiply(scopes, keys, given, named)
+        finally:
+            set_tracer(tracer)
+
+    def _native(self, keys: Any, given: Sequence[Any], named: dict[str, Any]) -> Any:
+        # Even with no scope: one that another thread opens now must not see the inner calls.
+        was_handling = _thread.is_handling
+        try:
+            _thread.is_handling = True
+            return self.redispatch(keys, *given, **named)
         finally:
             _thread.is_handling = was_handling
 
     def _multiply(
-        self, scopes: Sequence[Scope], given: Sequence[Any], named: dict[str, Any], native: Any
+        self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any], named: dict[str, Any]
     ) -> Any:
-        out = given[0] if self.is_in_place else named.pop("out", None)
-        reading = READERS[self.name](*map(detached, given), **named)
+        native, scalars = functools.partial(self._native, keys, given, named), dict(named)
+        out = given[0] if self.is_in_place else scalars.pop("out", None)
+        reading = READERS[self.name](*map(detached, given), **scalars)
         refusal = "these arguments are not supported"
         if reading and (out is None or (out.dtype, out.device) == (reading.dtype, given[0].device)):
             if scopes[-1].choice is None:
                 return self._watch(scopes, reading, native)
             try:
-                result = reading.as_operators(run_product(self.label, reading.product, scopes))
+                raw, ran = _run(self.label, reading.product, scopes)
             except (ArgumentError, ArgumentTypeError) as error:
                 refusal = str(error)
             else:
+                result = reading.as_operators(raw)
+                if self.has_shortcuts and not named and result is raw:
+                    shortcuts.make(self.label, given, scopes, ran)
                 if not self.is_in_place or out.shape == result.shape:
                     return result if out is None else _stored(result, out)
-        return self._fall_back(scopes, product_rule(self.name, given, refusal), given, native)
+        result = native()  # First, so that wrong arguments get PyTorch's own error.
+        return self._fall_back(scopes, product_rule(self.name, given, refusal), given, result)
 
     def _watch(self, scopes: Sequence[Scope], reading: Reading, native: Any) -> Any:
         product = reading.product.mapped(torch.clone) if self.is_in_place else reading.product
@@ -140,24 +148,28 @@ class _Handler:
         return result
 
     def _fall_back(
-        self, scopes: Sequence[Scope], rule: Rule, given: Sequence[Any], native: Any
+        self, scopes: Sequence[Scope], rule: Rule, given: Sequence[Any], result: Any
     ) -> Any:
-        result = native()  # First, so that wrong arguments get PyTorch's own error.
         # PyTorch may have chosen a fused form just before another thread opened its scope.
-        may_raise = not rule.is_avoided or is_own(scopes[-1])
+        may_raise = scopes[-1].strict and (not rule.is_avoided or is_own(scopes[-1]))
         multiply_adds = rule.multiply_adds(given, result)
         _count_fallback(scopes, self.label, rule.reason, multiply_adds, may_raise)
         return result
 
 
 def run_product(label: str, product: Product, scopes: Sequence[Scope]) -> Any:
+    return _run(label, product, scopes)[0]
+
+
+def _run(label: str, product: Product, scopes: Sequence[Scope]) -> tuple[Any, Product]:
+    """Gives the result, and the product as it ran."""
     choice = scopes[-1].choice
     assert choice
     product = scopes[-1].with_precision(product)
-    result = _guarded(product, choice).run(choice)
+    result = (ran := _guarded(product, choice)).run(choice)
     for scope in scopes:
         scope.note(label, product, result, is_ours=True)
-    return result
+    return result, ran
 
 
 def _guarded(product: Product, choice: Choice) -> Product:
@@ -165,7 +177,7 @@ def _guarded(product: Product, choice: Choice) -> Product:
     if product.operation != "gemm" or a.dtype != torch.float16 or not _is_in_backward_pass():
         return product
     arrays = *for_backward_pass(choice, a, b), *addends
-    return Product("gemm", arrays, product.settings | {"out_dtype": a.dtype})
+    return Product("gemm", arrays, {"out_dtype": a.dtype} | product.settings)
 
 
 def detached(value: Any) -> Any:

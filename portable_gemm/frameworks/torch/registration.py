@@ -14,7 +14,8 @@ import torch
 
 from portable_gemm.frameworks.scope import Scope
 from portable_gemm.frameworks.torch import attention, scopes, unknown
-from portable_gemm.frameworks.torch.overrides import handler_for, operator_named
+from portable_gemm.frameworks.torch.dispatcher import operator_named
+from portable_gemm.frameworks.torch.overrides import handler_for
 
 _lock = threading.RLock()  # Looking an operator up may register it.
 _examined: set[str] = set()
@@ -28,7 +29,9 @@ def enter(scope: Scope, is_shared: bool = True) -> None:
             _examine(name)
         # In inference mode a call passes no autograd key.
         for key in ("BackendSelect", "AutogradCPU", "AutogradCUDA") if scope.strict else ():
-            _register(attention.OPERATOR, key, attention.attend, with_keyset=False)
+            _register(
+                attention.OPERATOR, key, torch.compiler.disable(attention.attend), with_keyset=False
+            )
         scopes.add(scope, is_shared)
 
 
@@ -68,9 +71,7 @@ def _examine(name: str) -> None:
 
 def _register(operator: Any, key: str, handler: Any, with_keyset: bool) -> None:
     if not torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key):
-        # Dynamo must not trace a handler that runs between the graphs of a compiled model.
-        untraced = torch.compiler.disable(handler)
-        _library(operator.namespace).impl(operator, untraced, key, with_keyset=with_keyset)
+        _library(operator.namespace).impl(operator, handler, key, with_keyset=with_keyset)
 
 
 @functools.cache

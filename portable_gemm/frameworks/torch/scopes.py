@@ -17,26 +17,41 @@ class _ThreadState(threading.local):
         self.identity = object()  # The system reuses the numbers of threads that have ended.
 
 
+class _InForce(threading.local):
+    """Each thread works its own list out when it first asks."""
+
+    def __init__(self, opened: tuple[_Opened, ...]) -> None:
+        identity = _thread.identity
+        others = [x.scope for x in opened if x.is_shared and x.thread is not identity]
+        self.scopes = others + [x.scope for x in opened if x.thread is identity]
+
+
 _lock = threading.Lock()
 _thread = _ThreadState()
-_opened: tuple[_Opened, ...] = ()  # Replaced whole, so that readers need no lock.
+# Both are replaced whole, so that readers need no lock.
+_opened: tuple[_Opened, ...] = ()
+_in_force = _InForce(_opened)
+
+
+def _replace(opened: tuple[_Opened, ...]) -> None:
+    global _opened, _in_force
+    _opened, _in_force = opened, _InForce(opened)
 
 
 def add(scope: Scope, is_shared: bool) -> None:
-    global _opened
     with _lock:
-        _opened = (*_opened, _Opened(scope, _thread.identity, is_shared))
+        _replace((*_opened, _Opened(scope, _thread.identity, is_shared)))
 
 
 def remove(scope: Scope, own_only: bool = False) -> None:
     """Scopes may end in any order, and in another thread than the one that opened them."""
-    global _opened
     with _lock:
-        _opened = tuple(
+        kept = (
             each
             for each in _opened
             if each.scope is not scope or (own_only and each.thread is not _thread.identity)
         )
+        _replace(tuple(kept))
 
 
 def are_any_open() -> bool:
@@ -44,10 +59,11 @@ def are_any_open() -> bool:
 
 
 def in_force() -> list[Scope]:
-    """All of these count this thread's work. The last decides, and is its own if it has any."""
-    opened, identity = _opened, _thread.identity
-    others = [x.scope for x in opened if x.is_shared and x.thread is not identity]
-    return others + [x.scope for x in opened if x.thread is identity]
+    """All of these count this thread's work. The last decides, and is its own if it has any.
+
+    The list must not be changed.
+    """
+    return _in_force.scopes
 
 
 def is_own(scope: Scope) -> bool:
