@@ -87,7 +87,6 @@ def test_autocast_and_precision(torch, device, ported):
 @pytest.mark.parametrize(
     "make, shape, reason",
     [
-        (lambda nn: nn.LSTM(4, 4), (3, 2, 4), "recurrent"),
         (lambda nn: nn.ConvTranspose2d(2, 2, 2), (1, 2, 3, 3), "transposed"),
         (lambda nn: nn.Conv3d(2, 2, 2), (1, 2, 3, 3, 3), "3-D"),
     ],

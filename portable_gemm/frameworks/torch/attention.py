@@ -1,7 +1,4 @@
-"""Keeps attention's products in sight, without touching PyTorch's settings.
-
-Those belong to the whole process, so a scope that changed them would disturb other threads.
-"""
+"""Keeps attention's products in sight, without touching PyTorch's settings."""
 
 import math
 import sys
@@ -10,23 +7,12 @@ from typing import Any
 import torch
 
 from portable_gemm.frameworks.torch import scopes
+from portable_gemm.frameworks.torch.stand_ins import StandIn
 
-OPERATOR = torch.ops.aten.scaled_dot_product_attention.default
 _users_fast_path = torch.backends.mha.get_fastpath_enabled
 
 
-def attend(*given: Any, **named: Any) -> Any:
-    """Stands in for the operator above autograd, so that a decomposition has its gradients."""
-    in_force = scopes.in_force()
-    if in_force and in_force[-1].strict and _is_ordinary(*given[:4]):
-        return _decomposed(*given, **named)
-    key = "CUDA" if given[0].is_cuda else "CPU"  # Where a user may have put a kernel.
-    if not torch._C._dispatch_has_kernel_for_dispatch_key(OPERATOR.name(), key):
-        key = "CompositeImplicitAutograd"
-    return OPERATOR._op_dk(getattr(torch.DispatchKey, key), *given, **named)
-
-
-def _is_ordinary(query: Any, key: Any, value: Any, mask: Any = None) -> bool:
+def _is_ordinary(query: Any, key: Any, value: Any, mask: Any) -> bool:
     """The rest are left to PyTorch's own checks."""
     return (mask is None or mask.dtype in (torch.bool, torch.float32, query.dtype)) and all(
         (x.dtype, x.device) == (query.dtype, query.device) and x.dim() > 1 and not x.is_nested
@@ -37,10 +23,17 @@ def _is_ordinary(query: Any, key: Any, value: Any, mask: Any = None) -> bool:
 def _decomposed(
     query: Any, key: Any, value: Any, mask: Any = None, *rest: Any, **named: Any
 ) -> Any:
+    if not _is_ordinary(query, key, value, mask):
+        return None
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.zeros_like(mask, dtype=query.dtype).masked_fill(~mask, -math.inf)
     math_form = torch.ops.aten._scaled_dot_product_attention_math
     return math_form(query, key, value, mask, *rest, **named)[0]
+
+
+STAND_IN = StandIn(
+    torch.ops.aten.scaled_dot_product_attention.default, lambda scope: scope.strict, _decomposed
+)
 
 
 def hide_the_fast_path() -> None:

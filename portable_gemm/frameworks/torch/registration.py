@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from portable_gemm.frameworks.scope import Scope
-from portable_gemm.frameworks.torch import attention, scopes, unknown
+from portable_gemm.frameworks.torch import attention, recurrent, scopes, stand_ins, unknown
 from portable_gemm.frameworks.torch.dispatcher import operator_named
 from portable_gemm.frameworks.torch.overrides import handler_for
 
@@ -27,11 +27,9 @@ def enter(scope: Scope, is_shared: bool = True) -> None:
         _hook_pytorch()
         for name in set(torch._C._dispatch_get_all_op_names()) - _examined:
             _examine(name)
-        # In inference mode a call passes no autograd key.
-        for key in ("BackendSelect", "AutogradCPU", "AutogradCUDA") if scope.strict else ():
-            _register(
-                attention.OPERATOR, key, torch.compiler.disable(attention.attend), with_keyset=False
-            )
+        for each in (attention.STAND_IN, *recurrent.STAND_INS):
+            if each.serves(scope):
+                _register_stand_in(each)
         scopes.add(scope, is_shared)
 
 
@@ -67,6 +65,14 @@ def _examine(name: str) -> None:
         if any("Tensor" in str(each.type) for each in operator._schema.arguments):
             _register(operator, "BackendSelect", handler, with_keyset=True)
     _examined.add(name)
+
+
+@functools.cache
+def _register_stand_in(stand_in: stand_ins.StandIn) -> None:
+    # Dynamo must not trace one that runs between the graphs of a compiled model.
+    untraced = torch.compiler.disable(stand_in.run)
+    for key in stand_ins.KEYS:
+        _register(stand_in.operator, key, untraced, with_keyset=False)
 
 
 def _register(operator: Any, key: str, handler: Any, with_keyset: bool) -> None:
