@@ -19,7 +19,7 @@ from portable_gemm.suite.memory import require_memory
 
 MAX_PIECES = 1 << 16  # A batch with more than two axes may take a launch for each further index.
 _SETTINGS = {
-    "gemm": {"alpha", "beta", "precision"},
+    "gemm": {"alpha", "beta", "precision", "out_dtype"},
     "conv2d": {"stride", "padding", "dilation", "groups", "precision", "channels_last"},
 }
 

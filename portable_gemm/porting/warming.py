@@ -54,7 +54,8 @@ def _other_plans(product: Product, location: Location) -> Iterator[Steps]:
             with contextlib.suppress(ArgumentError):  # The filter may not fit so small an image.
                 yield operation.plan(with_result(views), location).steps
         return
-    operation = Gemm(parse_options(None, None, product.settings.get("precision"), None, None))
+    out_dtype, precision = map(product.settings.get, ("out_dtype", "precision"))
+    operation = Gemm(parse_options(None, out_dtype, precision, None, None))
     yield operation.general_plan(with_result(product.arrays), location).steps
     for views in _products(*product.arrays):
         yield operation.plan(with_result(views), location).steps

@@ -51,16 +51,20 @@ def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
     return Rule(refusal, lambda x, result: _convolution(x[0], x[1], x[6], result))
 
 
-_FUSED = "attention is fused; strict=True decomposes it, unless it was compiled beforehand"
-_RECURRENT = "recurrent layers are fused"
+_FUSED = "attention is fused; strict=True decomposes it"
+_FUSED_GRADIENTS = "a fused attention's gradients are not supported"
+_RECURRENT = "this recurrent layer is fused, as one is that was compiled or run outside the scope"
 _QUANTISED = "scaled and quantised products are not supported"
 _SCALED = (
     *("_scaled_mm", "_scaled_mm_v2", "_dyn_quant_matmul_4bit"),
     *("_weight_int8pack_mm", "_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"),
 )
-_ATTENTIONS = (
-    *("flash_attention", "flash_attention_for_cpu"),
-    *("efficient_attention", "cudnn_attention"),
+ATTENTIONS = tuple(
+    f"_scaled_dot_product_{each}"
+    for each in (
+        *("flash_attention", "flash_attention_for_cpu"),
+        *("efficient_attention", "cudnn_attention"),
+    )
 )
 
 RULES: dict[str, Rule] = {
@@ -68,7 +72,7 @@ RULES: dict[str, Rule] = {
         "a convolution's gradients are not supported",
         lambda x, _: _convolution(x[1], x[2], x[7], x[0]) * sum(x[10][:2]),
     ),
-    "mkldnn_rnn_layer": Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1:3])),
+    "mkldnn_rnn_layer": Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1:3]), is_avoided=True),
     "mkldnn_rnn_layer_backward": Rule(_RECURRENT, lambda x, _: 2 * _recurrent(x[0], x[1:3])),
     "conv_tbc": Rule(
         "this layout of convolution is not supported",
@@ -82,17 +86,17 @@ RULES: dict[str, Rule] = {
     ),
 }
 for _name in ("_cudnn_rnn", "miopen_rnn"):
-    RULES[_name] = Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1]))
+    RULES[_name] = Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1]), is_avoided=True)
     RULES[f"{_name}_backward"] = Rule(_RECURRENT, lambda x, _: 2 * _recurrent(x[0], x[1]))
-for _name in (f"_scaled_dot_product_{each}" for each in _ATTENTIONS):
+for _name in ATTENTIONS:
     RULES[_name] = Rule(_FUSED, lambda x, _: _attention(x[0], x[1], x[2]), is_avoided=True)
     # The backward pass computes the scores again.
-    RULES[f"{_name}_backward"] = Rule(_FUSED, lambda x, _: _attention(x[1], x[2], x[3], 3, 2))
+    RULES[f"{_name}_backward"] = Rule(
+        _FUSED_GRADIENTS, lambda x, _: _attention(x[1], x[2], x[3], 3, 2)
+    )
 for _name in ("linear", "linear_relu", "linear_dynamic", "linear_dynamic_fp16"):
     RULES[f"quantized::{_name}"] = Rule(_QUANTISED, _matrices(0))
 for _name in ("conv1d", "conv1d_relu", "conv2d.new", "conv2d_relu.new"):
     RULES[f"quantized::{_name}"] = Rule(
         _QUANTISED, lambda x, result: _convolution(x[0], x[1].unpack()[0], False, result)
     )
-for _name in ("mm", "bmm", "addmm", "baddbmm"):
-    RULES[f"{_name}.dtype"] = Rule("out_dtype is not supported", _matrices("add" in _name))

@@ -16,14 +16,14 @@ import torch
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import Scope
-from portable_gemm.frameworks.torch import shortcuts, unknown
+from portable_gemm.frameworks.torch import fused_attention, shortcuts, unknown
 from portable_gemm.frameworks.torch.dispatcher import (
     keys_below,
     operator_named,
     own_frame_untraced,
     set_tracer,
 )
-from portable_gemm.frameworks.torch.fallbacks import RULES, Rule, product_rule
+from portable_gemm.frameworks.torch.fallbacks import ATTENTIONS, RULES, Rule, product_rule
 from portable_gemm.frameworks.torch.products import READERS, Reading
 from portable_gemm.frameworks.torch.scopes import in_force, is_own
 from portable_gemm.ops.autograd import for_backward_pass
@@ -41,6 +41,7 @@ _thread = _ThreadState()
 def handler_for(name: str) -> Callable[..., Any] | None:
     """Dynamo does not trace it, though it may run between the graphs of a compiled model."""
     plain = name.removeprefix("aten::").removesuffix(".out").removesuffix("_")
+    plain = plain.replace(".dtype_out", ".dtype")
     if plain in READERS or plain in RULES:
         return _Handler(name, plain).handle
     if not unknown.may_hold_products(name):
@@ -86,6 +87,7 @@ class _Handler:
         self.operator, self.label = operator_named(name), _label(name)
         self.name, self.rule = plain, RULES.get(plain)
         self.is_in_place, self.has_shortcuts = name.endswith("_"), name in shortcuts.OPERATORS
+        self.resizes_out = name.endswith((".out", "::addmm.dtype_out"))  # As PyTorch's does.
         self.redispatch = self.operator._handle.redispatch_boxed
 
     @own_frame_untraced
@@ -102,9 +104,11 @@ class _Handler:
                 result = shortcuts.take(self.label, given, scopes)
                 if result is not None:
                     return result
-            if self.rule:
-                return self._fall_back(scopes, self.rule, given, self._native(keys, given, named))
-            return self._multiply(scopes, keys, given, named)
+            if not self.rule:
+                return self._multiply(scopes, keys, given, named)
+            if scopes[-1].strict and scopes[-1].choice and self.name in ATTENTIONS:
+                return self._attend(scopes, keys, given, named)
+            return self._fall_back(scopes, self.rule, given, self._native(keys, given, named))
         finally:
             set_tracer(tracer)
 
@@ -135,10 +139,19 @@ class _Handler:
                 result = reading.as_operators(raw)
                 if self.has_shortcuts and not named and result is raw:
                     shortcuts.make(self.label, given, scopes, ran)
-                if not self.is_in_place or out.shape == result.shape:
+                if out is None or self.resizes_out or out.shape == result.shape:
                     return result if out is None else _stored(result, out)
         result = native()  # First, so that wrong arguments get PyTorch's own error.
         return self._fall_back(scopes, product_rule(self.name, given, refusal), given, result)
+
+    def _attend(
+        self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any], named: dict[str, Any]
+    ) -> Any:
+        try:
+            return fused_attention.decomposed(self.operator, given, named)
+        except fused_attention.NotDecomposedError as error:
+            rule = RULES[self.name]._replace(reason=str(error))
+        return self._fall_back(scopes, rule, given, self._native(keys, given, named))
 
     def _watch(self, scopes: Sequence[Scope], reading: Reading, native: Any) -> Any:
         product = reading.product.mapped(torch.clone) if self.is_in_place else reading.product

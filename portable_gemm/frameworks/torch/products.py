@@ -34,19 +34,38 @@ def _product(a: Tensor, b: Tensor, axes: tuple[int, int]) -> Reading | None:
 
 
 def _with_addend(reading: Reading | None, c: Tensor, beta: Any, alpha: Any) -> Reading | None:
-    if reading is None or c.dtype != reading.dtype:
+    if reading is None or c.dtype not in (reading.dtype, reading.product.arrays[0].dtype):
         return None
-    a, b, _, _ = reading.product.arrays
+    (a, b, _, _), settings = reading.product.arrays, reading.product.settings
     if beta == 1 and b.dim() > 1 and c.shape == b.shape[-1:]:  # A bias is the quicker to read.
-        product = Product("gemm", (a, b, None, c), {"alpha": alpha})
+        product = Product("gemm", (a, b, None, c), settings | {"alpha": alpha})
     else:
-        product = Product("gemm", (a, b, c, None), {"alpha": alpha, "beta": beta})
+        product = Product("gemm", (a, b, c, None), settings | {"alpha": alpha, "beta": beta})
     return Reading(product, reading.dtype)
 
 
 def _adding(axes: tuple[int, int]) -> Callable[..., Reading | None]:
     def read(c: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Reading | None:
         return _with_addend(_product(a, b, axes), c, beta, alpha)
+
+    return read
+
+
+def _typed(a: Tensor, b: Tensor, dtype: Any, axes: tuple[int, int]) -> Reading | None:
+    """With `out_dtype`, which may be the operands' own, or f32 for 16-bit ones."""
+    reading = _product(a, b, axes)
+    if reading is None or not (a.is_floating_point() or a.is_complex()):
+        return None
+    if dtype == torch.float32 and a.dtype in (torch.float16, torch.bfloat16):
+        return Reading(reading.product._replace(settings={"out_dtype": "float32"}), dtype)
+    return reading if dtype == a.dtype else None
+
+
+def _adding_typed(axes: tuple[int, int]) -> Callable[..., Reading | None]:
+    def read(
+        c: Tensor, a: Tensor, b: Tensor, dtype: Any, beta: Any = 1, alpha: Any = 1
+    ) -> Reading | None:
+        return _with_addend(_typed(a, b, dtype, axes), c, beta, alpha)
 
     return read
 
@@ -115,6 +134,10 @@ READERS: dict[str, Callable[..., Reading | None]] = {
     "vdot": lambda a, b: _product(a.conj(), b, (1, 1)),
     "addmm": _adding((2, 2)),
     "baddbmm": _adding((3, 3)),
+    "mm.dtype": lambda a, b, dtype: _typed(a, b, dtype, (2, 2)),
+    "bmm.dtype": lambda a, b, dtype: _typed(a, b, dtype, (3, 3)),
+    "addmm.dtype": _adding_typed((2, 2)),
+    "baddbmm.dtype": _adding_typed((3, 3)),
     "addmv": _adding((2, 1)),
     "addbmm": _addbmm,
     "_int_mm": _int_mm,
