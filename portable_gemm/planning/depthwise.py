@@ -1,13 +1,19 @@
-"""The depthwise convolution's kernel and its launch."""
+"""The depthwise convolution's kernel, the share of it that a thread takes, and its launch."""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
+from portable_gemm.description.epilogue import PER_COLUMN
 from portable_gemm.description.kernel import Kernel, changed
 from portable_gemm.description.schedule import VECTOR_BYTES, Schedule, fit
 from portable_gemm.description.values import ceil_div
+from portable_gemm.lowering.arguments import Patches, Slide
 from portable_gemm.lowering.epilogue import Accesses, usual_accesses
-from portable_gemm.lowering.source import HELPER_THREADS, Program, lower_helper
+from portable_gemm.lowering.source import Program, lower_helper
 from portable_gemm.lowering.traits import constants, stored_name, types
 from portable_gemm.planning.alignment import epilogue_accesses
 from portable_gemm.planning.arguments import product_values
@@ -15,34 +21,137 @@ from portable_gemm.planning.launch import Launch
 from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.problem import Problem
 
+BLOCK_THREADS = 128  # A thread takes many registers, and a processor should hold several blocks.
+BUSY_THREADS = 384  # On each processor. With fewer, it idles while they wait for their loads.
+MAX_HELD_WORDS = 112  # Of sums and loaded values. Compilers take about half as many more.
+MAX_SPAN = 63  # The kernel has a bit for each pixel that a step reads.
+PIXEL_LIMITS = (1, 2, 4, 8, 16)  # A row is cut evenly into strips of at most so many.
+FEW_PIXELS = 4  # The most where long strips do harm, or where the row's length must not count.
+# About how many instructions each takes, as the machine code has them. A step also has to wait.
+THREAD_COST, PIXEL_COST, STEP_COST, LOAD_COST = 200, 12, 60, 4
+
+
+class Strip(NamedTuple):
+    """What a thread computes: a run of channels, for neighbouring pixels in a row of the result."""
+
+    run: int = 1
+    pixels: int = 1
+    taps: int = 1  # That one step takes. They divide the filter's width.
+    stride: int = 1
+    dilation: int = 1
+
+    @property
+    def span(self) -> int:
+        """From the first pixel that a step reads to the last."""
+        return (self.pixels - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    @property
+    def reads(self) -> int:
+        """How many of those pixels lie under a tap."""
+        pairs = itertools.product(range(self.pixels), range(self.taps))
+        return len({pixel * self.stride + tap * self.dilation for pixel, tap in pairs})
+
 
 def add_depthwise(planner: Planner, problem: Problem, kernel: Kernel) -> None:
     """Only the kernel's types and epilogue count."""
-    a, d, patches = problem.a, problem.d, problem.a.patches
-    assert patches
-    run = VECTOR_BYTES // d.type.size
-    starts = math.gcd(a.row_start_alignment, *patches.strides)
-    is_whole = a.column_stride == a.type.size and starts % (run * a.type.size) == 0
-    if not (is_whole and patches.channels == 1 and d.run_length == run):
-        run = 1
     schedule = fit(changed(kernel, threadblock=(32, 32, 32), warp=(32, 32, 32)), planner.target)
-    accesses = epilogue_accesses(schedule, [problem], schedule.run._replace(length=run))
-    values = product_values(problem, (1, run))
-    launch = Launch(lower_depthwise(schedule, run, accesses), values)
-    planner.add_launch(launch, 0, ceil_div(values["end_work"], HELPER_THREADS))
+    strip, width = choose_strip(problem, schedule), _patches(problem).x.outputs
+    accesses = epilogue_accesses(schedule, [problem], schedule.run._replace(length=strip.run))
+    values = product_values(problem, (1, strip.run))
+    values["tiles_m"] = problem.m // width * ceil_div(width, strip.pixels)
+    threads = values["end_work"] = problem.batches * values["tiles_m"] * values["tiles_n"]
+    launch = Launch(lower_depthwise(schedule, strip, accesses), values)
+    planner.add_launch(launch, 0, ceil_div(threads, launch.program.threads))
+
+
+def choose_strip(problem: Problem, schedule: Schedule) -> Strip:
+    """Of those that fit in registers, the one that takes the fewest instructions.
+
+    Pixels past the end of a row count, and so do the threads that are lacking to fill the card.
+
+    `warm` tries only some numbers of images, or some lengths of an image of one row, and must meet
+    every kernel that the others need. So the number counts only by its power of two, and for an
+    image of one row no size counts.
+    """
+    _, y, x, _, _ = _patches(problem)
+    images = problem.batches * problem.m // (y.outputs * x.outputs)
+    rows = y.outputs << images.bit_length() >> 1
+    width, busy = x.outputs, BUSY_THREADS * schedule.target.processors
+    if y.size == 1:
+        rows, width, busy = 1, FEW_PIXELS, 0
+
+    def cost(strip: Strip) -> int:
+        threads = rows * ceil_div(width, strip.pixels) * problem.n // strip.run
+        return max(threads, busy) * _instructions(strip, problem.k, schedule.planes)
+
+    # Where threads follow each other along a row, longer strips would scatter their accesses.
+    limits = [n for n in PIXEL_LIMITS if schedule.result.row_major or n <= FEW_PIXELS]
+    lengths = sorted({ceil_div(width, ceil_div(width, limit)) for limit in limits})
+    runs = _runs(problem)
+    strips = _strips(x, runs, lengths)
+    fitting = (each for each in strips if _held_words(each, problem, schedule) <= MAX_HELD_WORDS)
+    return min(fitting, key=cost, default=Strip(runs[-1]))
+
+
+def _patches(problem: Problem) -> Patches:
+    assert problem.a.patches
+    return problem.a.patches
+
+
+def _runs(problem: Problem) -> list[int]:
+    """How many channels one access may take, longest first. Less than a word is the last resort."""
+    a, patches = problem.a, _patches(problem)
+    if a.column_stride != a.type.size or patches.channels > 1:
+        return [1]
+    aligned = math.gcd(a.row_start_alignment, *patches.strides) // a.type.size
+    longest = max(1, min(aligned, problem.d.run_length))
+    shorter = (longest >> halvings for halvings in range(1, VECTOR_BYTES.bit_length()))
+    return [longest, *(run for run in shorter if run * a.type.size >= 4)]
+
+
+def _strips(x: Slide, runs: list[int], lengths: list[int]) -> Iterator[Strip]:
+    divisors = [taps for taps in range(1, MAX_SPAN + 1) if x.taps % taps == 0]
+    for run, pixels, taps in itertools.product(runs, lengths, divisors):
+        # A distance that the kernel never goes must not set it apart from another.
+        stride, dilation = x.stride if pixels > 1 else 1, x.dilation if taps > 1 else 1
+        strip = Strip(run, pixels, taps, stride, dilation)
+        if strip.span <= MAX_SPAN:
+            yield strip
+
+
+def _held_words(strip: Strip, problem: Problem, schedule: Schedule) -> int:
+    """The sums, and either what a step loads or what the epilogue holds for each of them."""
+
+    def words(element_bytes: int) -> int:
+        return ceil_div(strip.run * element_bytes, 4)
+
+    sums = strip.pixels * schedule.planes * words(schedule.instruction.accumulator.size)
+    step = (strip.reads + strip.taps * schedule.planes) * words(problem.a.type.size)
+    ends = [x for name, x in problem.ends.items() if name not in PER_COLUMN]
+    return sums + max(step, strip.pixels * sum(words(x.type.size) for x in ends))
+
+
+def _instructions(strip: Strip, taps: int, planes: int) -> int:
+    """Of one thread. Each value that it loads is converted once."""
+    loads = strip.reads + strip.taps * planes
+    products = strip.run * strip.pixels * strip.taps * planes
+    step = STEP_COST + loads * (LOAD_COST + strip.run) + products
+    return THREAD_COST + strip.pixels * (PIXEL_COST + 3 * strip.run) + taps // strip.taps * step
 
 
 @functools.lru_cache(maxsize=256)
-def lower_depthwise(schedule: Schedule, run: int, accesses: Accesses = ()) -> Program:
-    """With this schedule's types and epilogue. Each thread computes `run` channels."""
+def lower_depthwise(schedule: Schedule, strip: Strip, accesses: Accesses = ()) -> Program:
+    """With this schedule's types and epilogue."""
     element, sums = schedule.a.type, schedule.instruction.accumulator
-    return lower_helper(
+    program = lower_helper(
         schedule,
-        accesses or usual_accesses(schedule, schedule.run._replace(length=run)),
+        accesses or usual_accesses(schedule, schedule.run._replace(length=strip.run)),
         "depthwise",
         "a depthwise convolution",
         types(Element=element, Weight=stored_name(element, schedule.kernel.pair), Sum=sums),
-        constants(RESULT_RUN=run),
+        constants(BLOCK_THREADS=BLOCK_THREADS, RUN=strip.run, PIXELS=strip.pixels),
+        constants(TAPS=strip.taps, STRIDE=strip.stride, DILATION=strip.dilation),
         constants(RESULT_ROW_MAJOR=schedule.result.row_major),
         is_convolution=True,
     )
+    return replace(program, threads=BLOCK_THREADS)

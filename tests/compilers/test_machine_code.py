@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from choices import LEAST_FILLING, launch_for
 from pickable import pickable_kernels
-from support import CUDA_TARGETS, ROOT, kernel
+from support import BF16, CUDA_TARGETS, ROOT, kernel
 
 import portable_gemm as pg
 from portable_gemm.description.schedule import fit
@@ -24,7 +24,9 @@ from portable_gemm.lowering.source import (
     lower_repack,
     lower_send,
 )
-from portable_gemm.planning.depthwise import lower_depthwise
+from portable_gemm.ops.convolution import Settings, find_convolution
+from portable_gemm.ops.extras import with_extras
+from portable_gemm.planning.depthwise import Strip, lower_depthwise
 from portable_gemm.planning.occupancy import usual_registers
 from portable_gemm.profiler.draws import draw
 from portable_gemm.runtime.cache import cached
@@ -32,6 +34,7 @@ from portable_gemm.runtime.compiler import Compiled
 from portable_gemm.runtime.emulator import emulator_text
 from portable_gemm.runtime.hip_compilers import Clang, Hiprtc
 from portable_gemm.runtime.nvrtc import nvrtc
+from portable_gemm.runtime.selection import current_choice
 from portable_gemm.suite.cases import builtin_cases
 
 pytestmark = pytest.mark.toolchain
@@ -229,7 +232,7 @@ def test_build_reports_accumulators_on_the_stack(command, tmp_path, monkeypatch)
 def test_the_helper_kernels(tmp_path, target):
     schedule = fit(kernel(activation="gelu"), find_target(target))
     repacks = [lower_repack(schedule.target, schedule.a.type, way) for way in REPACK_ROWS]
-    depthwise = [lower_depthwise(schedule, run) for run in (1, 8)]
+    depthwise = [lower_depthwise(schedule, Strip(run)) for run in (1, 8)]
     ways = ("straight", 8), ("straight", 1), ("transposed", 1)
     conversions = [lower_conversion(schedule.target, *way) for way in ways]
     for program in (lower_reduction(schedule), *repacks, *depthwise, *conversions):
@@ -327,6 +330,46 @@ def test_an_epilogue_stays_in_registers(tmp_path, target, compiler, fields):
     (schedule,) = schedules([kernel(epilogue=every_operation, **types, **fields)], target)
     built = Built(lower_gemm(schedule), tmp_path, compiler and compiler())
     assert (built.resources.spilled_bytes, built.resources.stack_bytes) == (0, 0)
+
+
+def depthwise_program(target, taps, dtype=np.float16, stride=1, epilogue=None, is_pair=False):
+    """Of a layer that fills any card. Its arrays are never touched."""
+    x = np.empty((64, 56, 56, 96), dtype).transpose(0, 3, 1, 2)
+    w, bias = np.empty((96, 1, taps, taps), dtype), np.empty(96, dtype)
+    w, bias = ((w, w), (bias, bias)) if is_pair else (w, bias)
+    inputs = (np.empty((96, 1, 1), np.float32), x, 2) if epilogue is every_operation else ()
+    arrays, expression, _ = with_extras((x, w, None, bias, None), inputs, epilogue, None)
+    settings = Settings(stride, taps // 2, groups=96, epilogue=expression)
+    with pg.use("emulator", target):
+        call, *_ = find_convolution(current_choice(), arrays, settings)
+    return call.planned.steps.steps[-1].program
+
+
+@pytest.mark.parametrize(
+    "target, compiler",
+    [("sm70", None), ("sm75", None), ("sm90", None), ("gfx928", old_clang), ("gfx90a", clang)],
+)
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"taps": 7},
+        {"taps": 5, "stride": 2, "dtype": BF16},
+        {"taps": 3, "epilogue": every_operation},
+        {"taps": 3, "is_pair": True},
+    ],
+    ids=["7x7", "strided", "epilogue", "pair"],
+)
+def test_a_depthwise_strip_stays_in_registers(tmp_path, target, compiler, layer):
+    built = Built(depthwise_program(target, **layer), tmp_path, compiler and compiler())
+    assert built.resources[1:] == (0, 0)
+
+
+@pytest.mark.parametrize("target", ["sm75", "sm90"])
+def test_a_large_depthwise_filter_is_mostly_multiply_adds(tmp_path, target):
+    code = Built(depthwise_program(target, 7), tmp_path).code
+    loops = re.findall(r"^(\.L_x_\d+):$(?=(.*?)BRA `\(\1\))", code, re.MULTILINE | re.DOTALL)
+    loop = max((body for _, body in loops), key=lambda body: body.count("FFMA"))
+    assert loop.count(";") < 1.8 * loop.count("FFMA")
 
 
 def split_on_hopper(mode, rows=128, **changes):

@@ -3,8 +3,12 @@ import pytest
 from support import BF16, assert_same, normal, whole
 
 import portable_gemm as pg
-from portable_gemm.ops.convolution import Settings, convolve, find_convolution
-from portable_gemm.runtime.selection import current_choice
+from portable_gemm.arrays.views import dense_view
+from portable_gemm.description.elements import F16
+from portable_gemm.ops.convolution import Convolution, Settings, convolve, find_convolution
+from portable_gemm.planning import depthwise
+from portable_gemm.porting.warming import LADDER
+from portable_gemm.runtime.selection import current_choice, locate
 
 
 def reference(x, w, stride=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1), groups=1):
@@ -97,6 +101,106 @@ def test_a_factor_for_each_channel(place, case):
 
     bias, factors = both[..., None, None]
     assert_same(place.call(scaled, x, w, both), reference(x, w, **settings) * factors + bias)
+
+
+@pytest.fixture
+def long_strips(monkeypatch):
+    """Plans a small depthwise convolution as one that fills the card. Plans are remembered, so no
+    two tests may make the same call."""
+    chosen, choose = [], depthwise.choose_strip
+
+    def noted(*arguments):
+        chosen.append(choose(*arguments))
+        return chosen[-1]
+
+    monkeypatch.setattr(depthwise, "BUSY_THREADS", 0)
+    monkeypatch.setattr(depthwise, "choose_strip", noted)
+    yield
+    assert chosen and all(strip.pixels > 1 for strip in chosen)
+
+
+# No strip's length divides the results' widths. Each has the image, the filter and the settings.
+STRIPS = {
+    "7x7": ((2, 16, 5, 23), (16, 1, 7, 7), {"padding": ((3, 3), (3, 3))}),
+    "strided": ((3, 8, 7, 37), (8, 1, 5, 5), {"stride": (2, 2), "padding": ((1, 2), (2, 2))}),
+    "dilated": ((2, 12, 6, 22), (12, 1, 2, 3), {"dilation": (3, 2), "padding": ((0, 2), (1, 0))}),
+    "sparse": ((1, 8, 3, 120), (8, 1, 2, 2), {"stride": (1, 3), "dilation": (1, 70)}),
+    "wide": ((1, 6, 2, 19), (6, 1, 2, 31), {"padding": ((1, 0), (15, 15))}),
+    "several steps": ((1, 8, 3, 82), (8, 1, 2, 66), {"padding": ((0, 0), (2, 0))}),
+    "mostly padding": ((2, 8, 2, 2), (8, 1, 3, 3), {"padding": ((4, 0), (20, 17))}),
+    "multiplied": ((2, 3, 4, 19), (6, 1, 3, 3), {"padding": ONE}),
+    "one row": ((3, 8, 1, 29), (8, 1, 1, 4), {"padding": ((0, 0), (3, 0))}),
+}
+
+
+def among_nans(array, layout):
+    around = layout(np.full([n + 16 for n in array.shape], np.nan, array.dtype))
+    inner = around[(slice(8, -8),) * 4]
+    inner[...] = array
+    return inner
+
+
+@pytest.mark.parametrize("layout", [np.asarray, nhwc], ids=["nchw", "nhwc"])
+@pytest.mark.parametrize("case", STRIPS)
+def test_depthwise_strips(place, long_strips, case, layout):
+    image, weight, settings = STRIPS[case]
+    x, w, bias = among_nans(whole(*image), layout), whole(*weight), whole(weight[0])
+    sums = reference(x, w, groups=image[1], **settings)
+    residual = layout(whole(*sums.shape, seed=1))
+    got = place.call(pg.conv2d, x, w, bias, residual=residual, groups=image[1], **settings)
+    assert_same(got, sums + bias[:, None, None] + residual)
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float32, np.float64, np.int8])
+def test_depthwise_strips_of_each_type(place, long_strips, dtype):
+    x, w = nhwc(whole(2, 16, 4, 19, dtype=dtype)), whole(16, 1, 3, 5, dtype=dtype)
+    got = place.call(pg.conv2d, x, w, padding=1, groups=16)
+    assert_same(got, reference(x, w, padding=ONE, groups=16).astype(got.dtype))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, nhwc], ids=["nchw", "nhwc"])
+def test_depthwise_strips_of_a_pair_with_inputs(place, long_strips, layout):
+    def mixed(first, second, for_channel, for_image, for_pixel, for_each):
+        return first * for_channel - second * for_image + for_pixel * for_each
+
+    def run(x, first, second, first_bias, second_bias, *inputs):
+        pair, biases = (first, second), (first_bias, second_bias)
+        return pg.conv2d(x, pair, biases, padding=1, groups=8, epilogue=mixed, inputs=inputs)
+
+    x = layout(whole(2, 8, 3, 17))
+    pair, biases = ([whole(*shape, seed=i) for i in (1, 2)] for shape in ((8, 1, 3, 3), (8,)))
+    inputs = whole(8, 1, 1), whole(2, 8, 1, 1), whole(3, 17), whole(*x.shape, dtype=np.float32)
+    sums = (
+        reference(x, w, padding=ONE, groups=8) + bias[:, None, None]
+        for w, bias in zip(pair, biases, strict=True)
+    )
+    assert_same(place.call(run, x, *pair, *biases, *inputs), mixed(*sums, *inputs))
+
+
+def test_depthwise_taps_are_added_in_order_in_f32(place, long_strips):
+    """Products of f16 are exact in f32. Taps that cancel make the rounding of each sum show."""
+    x, w = nhwc(normal(2, 8, 6, 21)), normal(8, 1, 3, 5)
+    x[:, :, 2], w[:, 0, :, 1], w[:, 0, :, 3] = 300, 300, -300
+    x[:, :, :2], x[:, :, 3:] = x[:, :, :2, :1], x[:, :, 3:, :1]
+    sums = np.zeros((2, 8, 4, 17), np.float32)
+    for r, s in np.ndindex(3, 5):
+        sums += x[..., r : r + 4, s : s + 17].astype(np.float32) * w[:, :, r, s, None]
+    assert_same(place.call(pg.conv2d, x, w, groups=8), sums.astype(np.float16))
+
+
+@pytest.mark.parametrize("target", ["sm90", "gfx928"])
+@pytest.mark.parametrize("image", [(None, 96, 14, 14), (None, 24, 7, 9), (2, 64, 1, None)], ids=str)
+def test_warming_meets_each_depthwise_kernel(target, image):
+    def program(size):
+        x = dense_view(F16, tuple(n or size for n in image), channels_last=True)
+        views = [x, dense_view(F16, (image[1], 1, min(image[2], 5), 5)), None, None]
+        operation = Convolution(Settings(padding="same", groups=image[1]))
+        views.append(operation.result_view([*views, None]))
+        return operation.plan(views, locate(current_choice())).steps.steps[-1].program
+
+    with pg.use("emulator", target):
+        warmed = set(map(program, LADDER))
+        assert set(map(program, [*range(1, 70), *range(70, 16000, 97)])) <= warmed
 
 
 def test_the_result_follows_the_layout_and_one_image_needs_no_batch():

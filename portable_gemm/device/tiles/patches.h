@@ -45,6 +45,17 @@ struct Patches {
   PG_DEVICE bool in_image(Pixel corner, Pixel way) const {
     return u32(corner.y) + way.y < u32(y.size) && u32(corner.x) + way.x < u32(x.size);
   }
+
+  // The same for COUNT pixels from there along the row, with a bit for each.
+  template <int COUNT>
+  PG_DEVICE auto in_image(Pixel corner, Pixel way) const {
+    static_assert(COUNT < 64);
+    constexpr typename UnsignedOf<COUNT < 32 ? 4 : 8>::Type ONE = 1;
+    const s32 start = corner.x + way.x;
+    const int first = smaller(larger(-start, 0), COUNT);
+    const int end = smaller(larger(x.size - start, 0), COUNT);
+    return u32(corner.y) + way.y < u32(y.size) ? (ONE << end) - (ONE << first) : 0;
+  }
 };
 
 // A Copier's reader. What depends on the row alone is the same for every tile of k, so the compiler
