@@ -72,6 +72,8 @@ def test_other_tools_work_afterwards(torch, ported):
 @pytest.mark.parametrize("mode", ["enable_grad", "inference_mode"])
 @pytest.mark.parametrize("form", ["boolean", "added", "causal", "grouped"])
 def test_decomposed_attention(torch, device, ported, mode, form):
+    if form == "grouped" and torch.__version__ < "2.5":
+        pytest.skip("this PyTorch has no enable_gqa")
     q, k = torch.randn(2, 4, 5, 8, device=device), torch.randn(2, 4, 6, 8, device=device)
     mask = torch.randn(5, 6, device=device)
     settings = {
@@ -159,6 +161,8 @@ def test_a_flop_formula_makes_an_operator_known(torch, ported, flops):
 
 def test_pytorchs_rarer_products(torch, ported):
     aten, x = torch.ops.aten, torch.ones(16, 32)
+    if not hasattr(aten, "_scaled_mm_v2"):
+        pytest.skip("this PyTorch has no _scaled_mm_v2")
     eight, one = x.to(torch.float8_e4m3fn), torch.ones(())
     with ported() as coverage:
         aten._scaled_mm_v2(eight, eight.T, [one], [0], [0], [one], [0], [0], None, torch.float32)

@@ -49,7 +49,8 @@ def arithmetic_of(
     operator: Any, given: Sequence[Any], named: Mapping[str, Any], result: Any
 ) -> tuple[str, int]:
     """The reason why it is a fallback, and its multiply-adds."""
-    if formula := flop_registry.get(operator.overloadpacket):
+    # PyTorch 2.4 files a user's formula under each overload.
+    if formula := flop_registry.get(operator.overloadpacket) or flop_registry.get(operator):
         flops = formula(*given, **named, out_val=result)
         return "it does its products in a kernel of its own", int(flops) // 2
     arrays = tensor_leaves((given, named, result))
