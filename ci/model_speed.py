@@ -1,11 +1,15 @@
-"""Times Hugging Face's networks in f16, through our compile backend and through PyTorch's own ways.
+"""Times whole models: compiled, against torch.compile's default, and in `ported()`, against stock.
 
-With --inductor it also times torch.compile's default backend, which takes minutes to compile.
+Arguments name the ones to run. Each has a process, so that they compile side by side; they are
+timed one at a time, once all have compiled.
 """
 
 import copy
+import multiprocessing
 import statistics
 import sys
+import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,119 +17,169 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import torch
-import transformers
+from models import NETWORKS, prepared
 
 from portable_gemm.profiler.timing import host_seconds, median_seconds
 from portable_gemm.profiler.workloads import Effort
 from portable_gemm.runtime.selection import current_choice, locate
 from portable_gemm.torch import ported
 
-# Each class's default configuration is the published network. The weights are random.
-NETWORKS = {
-    "MobileNetV2": ("MobileNetV2ForImageClassification", (64, 3, 224, 224)),
-    "ResNet-50": ("ResNetForImageClassification", (64, 3, 224, 224)),
-    "BERT-base": ("BertModel", (32, 128)),
-    "GPT-2": ("GPT2LMHeadModel", (8, 512)),
-}
-MOST_ERROR = 1.5  # Against f32, as a multiple of eager PyTorch's error.
+EAGER = "eager"
+MOST_ERROR = 1.5  # Against f32, as a multiple of the baseline's error.
+Timing = Callable[[], str]  # What is left to do once all is compiled. It gives a report.
 
 
-class Network(torch.nn.Module):
-    """A network of transformers', from one tensor to one."""
-
-    def __init__(self, class_name: str) -> None:
-        super().__init__()
-        kind = getattr(transformers, class_name)
-        self.inner = kind(kind.config_class(num_labels=1000, use_cache=False))
-
-    def forward(self, x: Any) -> Any:
-        return self.inner(x)[0]
+def error_of(got: Any, exact: Any) -> float:
+    return float((got - exact).norm() / exact.norm())
 
 
-def prepared(name: str) -> tuple[Any, Any]:
-    class_name, shape = NETWORKS[name]
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        model = Network(class_name)
-        x = torch.randn(shape) if len(shape) == 4 else torch.randint(30000, shape)
-    for module in model.modules():  # Statistics of real activations keep the signal alive.
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1
-    model(x)
-    return model.eval().half(), x.half() if x.is_floating_point() else x
+def check(name: str, ours: float, theirs: float) -> str:
+    if not ours <= MOST_ERROR * theirs:
+        raise SystemExit(f"{name} is wrong: its error is {ours:.1e}, the baseline's {theirs:.1e}")
+    return f"error {ours:.1e} against {theirs:.1e}"
 
 
-def errors(model: Any, x: Any, contenders: list[Any]) -> list[float]:
-    exact = copy.deepcopy(model).float()(x.float() if x.is_floating_point() else x)
-    return [float((each(x) - exact).norm() / exact.norm()) for each in contenders]
-
-
-def peak_bytes(call: Callable[[Any], Any], x: Any) -> int:
+def peak_bytes(work: Callable[[], Any]) -> int:
     torch.cuda.reset_peak_memory_stats()
-    call(x)
+    work()
     return int(torch.cuda.max_memory_allocated())
 
 
-def seconds_without_graphs(model: Any, x: Any, calls: int = 10) -> float:
-    runtime, stream = locate(current_choice()).runtime, torch.cuda.current_stream().cuda_stream
-    model(x), model(x)
-    start = runtime.record_event(stream)
-    for _ in range(calls):
-        model(x)
-    return runtime.seconds_between(start, runtime.record_event(stream)) / calls
+def coverage_of(work: Callable[[], Any]) -> str:
+    with ported() as coverage:
+        work()
+    left = sum(x.multiply_adds for x in coverage.fallbacks if "attention" not in x.operator)
+    of_products = coverage.multiply_adds / (coverage.multiply_adds + left)
+    return f"coverage {of_products:.3f}, or {coverage.fraction:.3f} with fused attention"
 
 
-def measure(name: str, with_inductor: bool) -> float:
-    """Prints its figures, and returns the ratio to eager PyTorch."""
+@torch.no_grad()
+def compiled(name: str) -> Timing:
     model, x = prepared(name)
-    torch.compiler.reset()
-    contenders = {"eager": model, "ours": torch.compile(model, backend="portable_gemm")}
-    theirs, ours = errors(model, x, list(contenders.values()))
-    if not ours <= MOST_ERROR * theirs:
-        raise SystemExit(f"{name} is wrong: its error is {ours:.1e}, and eager's {theirs:.1e}")
-    memory = peak_bytes(contenders["ours"], x) / peak_bytes(model, x)
-    if x.dim() == 4:
-        turned = copy.deepcopy(model).to(memory_format=torch.channels_last)
-        contenders["eager with channels last"] = turned
-    if with_inductor:
-        contenders["inductor"] = torch.compile(copy.deepcopy(model))
-    effort, runtime = Effort(rounds=7, warmup_calls=1), locate(current_choice()).runtime
-    times = median_seconds(list(contenders.values()), [x], effort, runtime)
-    listed = (
-        f"{x} {t * 1e3:.2f} ms ({times[0] / t:.2f})" for x, t in zip(contenders, times, strict=True)
-    )
-    print(f"{name}: {', '.join(listed)}; peak memory {memory:.2f} of eager's")
-    print(f"  error {ours:.1e}, eager's {theirs:.1e}", flush=True)
-    return times[0] / times[1]
+    exact = copy.deepcopy(model).float()(x.float() if x.is_floating_point() else x)
+    model(x)
+    contenders = torch.compile(model, backend="portable_gemm"), torch.compile(model), model
+    errors = check(name, *(error_of(each(x), exact) for each in contenders[:2]))
+    del exact
+    ours, theirs = (peak_bytes(lambda each=each: each(x)) for each in contenders[:2])
 
-
-def measure_ported(names: list[str]) -> None:
-    """All of stock PyTorch is timed first, since the handlers of `ported()` stay registered."""
-    networks = {name: prepared(name) for name in names}
-    a = torch.randn(64, 64, device="cuda", dtype=torch.float16)
-    stock = {name: seconds_without_graphs(*each) for name, each in networks.items()}
-    (before,) = host_seconds([lambda: torch.mm(a, a)])
-    for name, each in networks.items():
-        with ported():
-            ours = seconds_without_graphs(*each)
-        print(
-            f"{name} without graphs: eager {stock[name] * 1e3:.2f} ms, ported {ours * 1e3:.2f} ms"
+    @torch.no_grad()
+    def timing() -> str:
+        effort, runtime = Effort(rounds=7, warmup_calls=1), locate(current_choice()).runtime
+        own, default, eager = median_seconds(contenders, [x], effort, runtime)
+        return (
+            f"{name}: {own * 1e3:.3f} ms, {default / own:.3f} of the default's speed, "
+            f"{eager / own:.2f} of eager's; memory {ours / theirs:.2f}; {errors}; "
+            f"{coverage_of(lambda: contenders[0](x))}"
         )
-    (after,) = host_seconds([lambda: torch.mm(a, a)])
-    print(
-        f"torch.mm outside a scope: {before * 1e6:.1f} us before the first, {after * 1e6:.1f} after"
-    )
+
+    return timing
 
 
-def main() -> None:
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
-    names = [each for each in sys.argv[1:] if each in NETWORKS] or list(NETWORKS)
-    with torch.no_grad():
-        ratios = [measure(name, "--inductor" in sys.argv) for name in names]
-        measure_ported(names)
-    print(f"networks: geometric mean {statistics.geometric_mean(ratios):.2f} of eager's speed")
+def seconds_of(work: Callable[[], Any], rounds: int = 7) -> float:
+    times = []
+    for _ in range(rounds):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def gradient_of(model: Any, x: Any) -> Any:
+    """One training step, but for the optimiser's. It gives one of the first layer's gradients."""
+    model.zero_grad()
+    model.inner(x, labels=x).loss.backward()
+    return model.inner.model.layers[0].mlp.up_proj.weight.grad
+
+
+def eager_work() -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
+    """Each piece of work, and its result in f32."""
+    model, x = prepared("Llama-prefill")
+    wide, prompt = copy.deepcopy(model).float(), x[:1, :128]
+    how = {"do_sample": False, "use_cache": True, "pad_token_id": 0}
+    wanted = {"output_logits": True, "return_dict_in_generate": True}
+
+    def generate(each: Any, tokens: int = 32) -> Any:
+        """The first token's logits. With random weights, rounding decides which token is next."""
+        lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+        return each.inner.generate(prompt, **how, **wanted, **lengths).logits[0]
+
+    work = {"generate": lambda: generate(model), "training step": lambda: gradient_of(model, x)}
+    return work, {"generate": generate(wide, 1), "training step": gradient_of(wide, x)}
+
+
+def linear_seconds() -> float:
+    """Its inputs take turns, and its results are kept for a while, so addresses are always new."""
+    inputs = [torch.randn(2, 64, 64, device="cuda", dtype=torch.float16) for _ in range(2048)]
+    pairs, results, count = [each.unbind() for each in inputs], [None] * 1024, iter(range(10**9))
+
+    def call() -> None:
+        i = next(count)
+        results[i % 1024] = torch.nn.functional.linear(*pairs[i % 2048])
+
+    return host_seconds([call])[0]
+
+
+def in_ported() -> Timing:
+    """Stock PyTorch is timed first: it is slower once a process has used `ported()`."""
+    work, exact = eager_work()
+
+    def figures(name: str) -> tuple[float, int, float]:
+        error = error_of(work[name](), exact[name])
+        return error, peak_bytes(work[name]), seconds_of(work[name])
+
+    def timing() -> str:
+        a = torch.randn(64, 64, device="cuda", dtype=torch.float16)
+        stock, linear = {name: figures(name) for name in work}, linear_seconds()
+        (before,) = host_seconds([lambda: torch.mm(a, a)])
+        with ported():
+            ours, own_linear = {name: figures(name) for name in work}, linear_seconds()
+        (after,) = host_seconds([lambda: torch.mm(a, a)])
+        lines = []
+        for name in work:
+            errors, (own_bytes, their_bytes), (own, theirs) = zip(
+                ours[name], stock[name], strict=True
+            )
+            lines.append(
+                f"{name}: {own * 1e3:.1f} ms, {theirs / own:.3f} of stock's speed; memory "
+                f"{own_bytes / their_bytes:.2f}; {check(name, *errors)}; {coverage_of(work[name])}"
+            )
+        lines.append(
+            f"F.linear: {own_linear * 1e6:.1f} us, {linear / own_linear:.3f} of stock's speed"
+        )
+        lines.append(
+            f"torch.mm outside a scope: {after * 1e6:.1f} us, {before * 1e6:.1f} before any"
+        )
+        return "\n".join(lines)
+
+    return timing
+
+
+def run(name: str, all_compiled: Any, turn: Any) -> None:
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    warnings.filterwarnings("ignore", ".*attention.* did not run on portable_gemm")
+    warnings.filterwarnings("error", "portable_gemm cannot use Inductor")
+    try:
+        timing = in_ported() if name == EAGER else compiled(name)
+    finally:
+        all_compiled.wait()
+    with turn:
+        print(timing(), flush=True)
+        torch.cuda.synchronize()
+
+
+def main() -> int:
+    names, context = sys.argv[1:] or [*NETWORKS, EAGER], multiprocessing.get_context("spawn")
+    shared = context.Barrier(len(names)), context.Lock()
+    processes = [context.Process(target=run, args=(name, *shared)) for name in names]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return any(process.exitcode for process in processes)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -17,6 +17,13 @@ class ArgumentTypeError(Error, TypeError):
     """An argument is of a kind or element type that is not accepted."""
 
 
+class NeedsGradientError(ArgumentError):
+    """A Call records none. A public function that meets this goes through its operator instead."""
+
+    def __init__(self) -> None:
+        super().__init__("to record gradients, every array must be a tensor, and none packed")
+
+
 class UnsupportedError(ArgumentError):
     """A kernel is well formed, but the target cannot run it."""
 

@@ -11,6 +11,7 @@ with requiring("torch"):
 from portable_gemm.frameworks.coverage import Coverage
 from portable_gemm.frameworks.scope import Scope
 from portable_gemm.frameworks.torch import compiled, registration, scopes
+from portable_gemm.ops.pytorch import operators  # noqa: F401  An exported graph may name them.
 from portable_gemm.runtime.selection import current_choice
 
 __all__ = ["disable", "enable", "ported"]

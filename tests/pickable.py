@@ -13,6 +13,7 @@ from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import VECTOR_BYTES, fit, gains_from_f16
 from portable_gemm.description.target import Target
+from portable_gemm.description.tracing import activate, epilogue
 from portable_gemm.planning.alignment import NARROW_BYTES
 from portable_gemm.planning.candidates import (
     thin_kernels,
@@ -27,6 +28,7 @@ from portable_gemm.planning.pickable import (
 from portable_gemm.planning.tiles import specialised_kernels
 
 ALONG_K = "bf16:row", "bf16:column"
+_NORM = epilogue(lambda total, factor, bias: activate(total * factor + bias, "relu"))
 _SWIGLU = Expression(("x", "y"), (("z", "silu", "x"), ("h", "multiply", "z", "y")), ("h",), 2)
 
 
@@ -68,8 +70,11 @@ def _all_kernels(target: Target) -> Iterator[Kernel]:
         yield from (x for x in kernels if not x.converts_first or (x.a, x.b) == ALONG_K)
     for element in (F16, BF16, F32):
         base = next(base_kernels(element, "convolution"))
+        inputs = "f32", "f32"
         for result in (base.c, f"{element}:column"):
-            yield from warp_kernels(replace(base, c=result, bias_type="f32", scaled=True), target)
+            yield from warp_kernels(
+                replace(base, c=result, epilogue=_NORM, input_types=inputs), target
+            )
     for base in (*base_kernels(F16), *base_kernels(F32), next(base_kernels(F16, "convolution"))):
         pair = replace(base, pair=True, epilogue=_SWIGLU)
         yield from specialised_kernels(pair, target) if base.a == "f16:row" else ()

@@ -5,7 +5,7 @@ import graphlib
 import re
 
 import pytest
-from support import ROOT
+from support import ROOT, python
 
 PACKAGE = ROOT / "portable_gemm"
 FOLDERS = re.findall(r"(?m)^\| `(\w+)/`", (ROOT / "docs" / "architecture.md").read_text())
@@ -40,6 +40,13 @@ def check(graph):
 
     assert [(x, y) for x, needed in graph.items() for y in needed if rank(y) > rank(x)] == []
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_quick_tests_are_collected_without_pytorch():
+    """The machines that gate changes have it, so nothing else would notice."""
+    script = "import sys, pytest; sys.modules['torch'] = None; sys.exit(pytest.main(sys.argv[1:]))"
+    done = python("-c", script, "-q", "--collect-only", "-p", "no:cacheprovider", ROOT / "tests")
+    assert done.returncode == 0, done.stdout[-2000:]
 
 
 def test_imports_run_one_way():

@@ -5,6 +5,8 @@ import inspect
 import itertools
 import numbers
 import types
+import uuid
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -33,6 +35,8 @@ class Epilogue:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._traced: dict[tuple[int | None, int], Expression] = {}
+        self.key = uuid.uuid4().hex  # A compiled graph can hold this, and not the function.
+        _by_key[self.key] = self
 
     def __call__(self, *arrays: Any, **named: Any) -> Any:
         return self._function(*arrays, **named)
@@ -47,6 +51,10 @@ class Epilogue:
             names = _argument_names(self._function, inputs, totals)
             self._traced[key] = _trace(self._function, names)._replace(totals=totals)
         return self._traced[key]
+
+
+_by_key: "weakref.WeakValueDictionary[str, Epilogue]" = weakref.WeakValueDictionary()
+epilogue_with_key = _by_key.__getitem__
 
 
 def epilogue(function: Callable[..., Any]) -> Epilogue:

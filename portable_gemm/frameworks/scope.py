@@ -33,9 +33,13 @@ class Scope:
     def __post_init__(self) -> None:
         self.precision = parse_precision("precision", self.precision)
 
-    def with_precision(self, product: Product) -> Product:
+    def precision_for(self, dtype: Any) -> str | None:
+        """None where it changes nothing."""
         served = ("float32", "bfloat16") if self.precision == "f16" else ("float32",)
-        if self.precision == "ieee" or not str(product.arrays[0].dtype).endswith(served):
+        return self.precision if self.precision != "ieee" and str(dtype).endswith(served) else None
+
+    def with_precision(self, product: Product) -> Product:
+        if not self.precision_for(product.arrays[0].dtype):
             return product
         return product._replace(settings=product.settings | {"precision": self.precision})
 

@@ -11,9 +11,9 @@ from portable_gemm.errors import ArgumentError
 from portable_gemm.library.configurations import Configuration
 from portable_gemm.library.problems import SLOTS, each_problem, views_of
 from portable_gemm.ops.call import Call, Operation
-from portable_gemm.ops.kinds import Products
 from portable_gemm.ops.place import Place, Route, Runner
 from portable_gemm.ops.product import Product
+from portable_gemm.ops.product_sets import Products
 from portable_gemm.ops.recipe import Recipe
 from portable_gemm.planning.options import Options
 from portable_gemm.planning.problem import ALPHA, SCRATCH

@@ -103,17 +103,16 @@ def lower_helper(
     subject: str,
     *members: str,
     is_convolution: bool = False,
+    threads: int = HELPER_THREADS,
 ) -> Program:
     """A kernel with no main loop that ends in this schedule's epilogue. `entry` names its file."""
     signature = product_signature(schedule.kernel, is_convolution)
-    common = types(Total=total_name(schedule)), constants(THREADS=HELPER_THREADS)
+    common = types(Total=total_name(schedule)), constants(THREADS=threads)
     traits = struct("Product", *common, *members)
     generated = [signature.declaration(), traits, epilogue_source(schedule, accesses)]
     tiles = _epilogue_tiles(schedule.kernel, is_convolution)
     source = assemble(schedule.target, subject, tiles, generated, entry)
-    return Program(
-        source, schedule.target, HELPER_THREADS, signature, scalar_bytes=schedule.compute.size
-    )
+    return Program(source, schedule.target, threads, signature, scalar_bytes=schedule.compute.size)
 
 
 def _epilogue_tiles(kernel: Kernel, is_convolution: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""`conv2d`."""
+"""`conv2d` as an operation, and the way to its Call."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,18 +10,26 @@ from portable_gemm.description import typing_rules
 from portable_gemm.description.epilogue import input_names
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.errors import ArgumentError
+from portable_gemm.errors import ArgumentError, NeedsGradientError
 from portable_gemm.ops.call import Call, Operation
 from portable_gemm.ops.calls import call_for, inspect, known_call
-from portable_gemm.ops.extras import plain_arrays, with_extras
+from portable_gemm.ops.extras import plain_arrays
 from portable_gemm.ops.product import as_expected
-from portable_gemm.planning.convolution import RESIDUAL, W, X, has_even_pixels, plan_convolution
+from portable_gemm.planning.convolution import (
+    RESIDUAL,
+    W,
+    X,
+    has_even_pixels,
+    is_depthwise,
+    plan_convolution,
+)
 from portable_gemm.planning.extras import PAIRED_BIAS, extra_slots, is_pair, result_slots
 from portable_gemm.planning.options import Options, parse_options
+from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.problem import BIAS, OUT
 from portable_gemm.planning.product import Planned
 from portable_gemm.planning.window import Window, parse_window
-from portable_gemm.runtime.selection import Choice, Location, current_choice
+from portable_gemm.runtime.selection import Choice, Location
 
 NAMES = ("x", "w", "residual", "bias")
 
@@ -36,7 +44,7 @@ class Settings(NamedTuple):
     activation: Any = None
     precision: str | None = None
     channels_last: bool | None = None  # The result's layout, if it is not to follow the operands'.
-    scaled: bool = False  # The bias has a second row: a factor for each channel's sum.
+    out_dtype: Any = None  # With an epilogue, one for each result.
     kernel: Kernel | None = None
     epilogue: Expression | None = None
 
@@ -44,37 +52,10 @@ class Settings(NamedTuple):
         return parse_window(image, weight, self.stride, self.padding, self.dilation, self.groups)
 
     def options(self) -> Options:
-        types = self.epilogue and (None,) * len(self.epilogue.results)
+        types = self.out_dtype or (self.epilogue and (None,) * len(self.epilogue.results))
         return parse_options(
             self.activation, types, self.precision, None, self.kernel, self.epilogue
         )
-
-
-def conv2d(
-    x: Any,
-    w: Any,
-    bias: Any = None,
-    *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    activation: str | None = None,
-    residual: Any = None,
-    epilogue: Any = None,
-    inputs: Sequence[Any] = (),
-    precision: str | None = None,
-) -> Any:
-    """`activation(convolution(x, w) + bias + residual)`, as in `torch.nn.functional.conv2d`.
-
-    NCHW or NHWC is read from the strides. docs/api.md describes each argument.
-    """
-    given = x, w, residual, bias, None
-    arrays, expression, activation = with_extras(given, inputs, epilogue, activation)
-    settings = Settings(
-        stride, padding, dilation, groups, activation, precision, epilogue=expression
-    )
-    return convolve(current_choice(), arrays, settings)
 
 
 def convolve(choice: Choice, arrays: Sequence[Any], settings: Settings) -> Any:
@@ -99,10 +80,7 @@ def find_convolution(
     expression = settings.epilogue
     plain = [*plain_arrays(NAMES, _values(arrays)[:-2], expression), 1, 1]
     if needs_gradient(plain):
-        raise ArgumentError(
-            "conv2d records no gradients; use torch.no_grad(), or train with "
-            "torch.nn.functional.conv2d inside portable_gemm.torch.ported()"
-        )
+        raise NeedsGradientError
     inputs = [extra_slots(expression)[x] for x in input_names(expression)] if expression else []
     for slot in (RESIDUAL, *inputs):
         plain[slot] = _with_even_pixels(plain[slot])
@@ -130,16 +108,19 @@ class Convolution(Operation):
     def result_view(self, views: Sequence[Any], slot: int = OUT) -> View:
         x, w, settings = views[X], views[W], self.settings
         window = settings.window(x.shape, w.shape)
-        typing_rules.check_operands(x.type, w.type, settings.options().precision)
+        options = settings.options()
+        typing_rules.check_operands(x.type, w.type, options.precision)
+        asked = options.result if slot == OUT else options.further_results[slot - len(self.names)]
         shape = (*x.shape[:-3], w.shape[0], window.y.outputs, window.x.outputs)
         channels_last = settings.channels_last
         if channels_last is None:
             channels_last = any(map(_is_channels_last, (x, w)))
-        return dense_view(typing_rules.default_result(x.type), shape, channels_last=channels_last)
+        element = asked or typing_rules.default_result(x.type)
+        return dense_view(element, shape, channels_last=channels_last)
 
     def plan(self, views: Sequence[Any], location: Location) -> Planned:
         x, w, settings = views[X], views[W], self.settings
-        wanted = (2,) * settings.scaled + w.shape[:1]
+        wanted = w.shape[:1]
         for slot in (BIAS, PAIRED_BIAS)[: 1 + is_pair(settings.epilogue)]:
             if views[slot] and views[slot].shape != wanted:
                 raise ArgumentError(
@@ -147,13 +128,21 @@ class Convolution(Operation):
                     f"output channel: {wanted}"
                 )
         window = settings.window(x.shape, w.shape)
-        return plan_convolution(views, window, settings.options(), location)
+        return plan_convolution(views, window, settings.options(), Planner(location))
+
+    def general_plan(self, views: Sequence[Any], location: Location) -> Planned | None:
+        """Only a depthwise kernel is chosen by the image's size."""
+        window = self.settings.window(views[X].shape, views[W].shape)
+        if not is_depthwise(views[W], window):
+            return None
+        planner = Planner(location, is_general=True)
+        return plan_convolution(views, window, self.settings.options(), planner)
 
 
 def _is_channels_last(view: View) -> bool:
     """An array of one channel or one pixel is both, and counts as NCHW."""
     channel, *others = (
-        abs(stride) * (extent > 1)
+        abs(stride) if extent > 1 else 0
         for extent, stride in zip(view.shape[-3:], view.strides[-3:], strict=True)
     )
     return 0 < channel < min(filter(None, others), default=0)

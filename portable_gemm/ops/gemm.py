@@ -11,6 +11,7 @@ from portable_gemm.ops.call import SCALAR_NAMES
 from portable_gemm.ops.calls import inspect, known_call
 from portable_gemm.ops.extras import SEQUENCES, for_each_result, with_extras
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
+from portable_gemm.ops.routing import is_traced, routed, traceable
 from portable_gemm.planning.extras import extra_slots, result_slots
 from portable_gemm.planning.options import Keywords, parse_options, parse_scalar
 from portable_gemm.runtime.selection import Choice, current_choice
@@ -18,8 +19,10 @@ from portable_gemm.runtime.selection import Choice, current_choice
 MAX_PLAN_FORMS = 64
 _AS_PLANNED: Any = object()
 _NO_INPUTS = ()
+_new_tuple = tuple.__new__
 
 
+@traceable
 def gemm(
     a: Any,
     b: Any,
@@ -42,11 +45,12 @@ def gemm(
     Arrays are NumPy's, CuPy's, PyTorch's, or any with DLPack. The result is of `a`'s kind and on
     its device, or is `out`. docs/api.md describes each argument.
     """
-    values = a, b, c, bias, out, alpha, beta
-    keywords = activation, out_dtype, precision, split_k, kernel, epilogue
-    if epilogue is kernel is None and inputs is _NO_INPUTS and type(b) not in SEQUENCES:
-        return dispatch(current_choice(), values, keywords)  # The usual call spares two functions.
-    return dispatch(current_choice(), *_with_epilogue(values, Keywords(*keywords), inputs))
+    values: tuple[Any, ...] = a, b, c, bias, out, alpha, beta
+    # The usual call spares three functions.
+    keywords = _new_tuple(Keywords, (activation, out_dtype, precision, split_k, kernel, epilogue))
+    if not (epilogue is kernel is None and inputs is _NO_INPUTS and type(b) not in SEQUENCES):
+        values, keywords = _with_epilogue(values, keywords, inputs)
+    return routed("gemm", dispatch, current_choice(), values, keywords)
 
 
 def plan(
@@ -121,6 +125,11 @@ class Plan:
         **fixed: Any,
     ) -> Any:
         """alpha and beta default to the plan's. Other keywords may only repeat the plan's."""
+        if is_traced():  # A graph could not hold the plan's backend and target.
+            from portable_gemm.ops.pytorch.dynamo import outside_the_graph
+
+            named = {"alpha": alpha, "beta": beta, "bias": bias, "out": out, "inputs": inputs}
+            return outside_the_graph(self, a, b, c, **named, **fixed)
         alpha = self._alpha if alpha is _AS_PLANNED else alpha
         beta = self._beta if beta is _AS_PLANNED else beta
         values: tuple[Any, ...] = a, b, c, bias, out, alpha, beta
@@ -132,7 +141,7 @@ class Plan:
         if call := self._calls.get(forms):
             return call.run(pointers, values)
         self._check_arrays(values)
-        result = dispatch(self._choice, values, self._keywords)
+        result = routed("gemm", dispatch, self._choice, values, self._keywords, autocasts=False)
         if len(self._calls) >= MAX_PLAN_FORMS:
             self._calls.clear()
         if call := known_call(self._choice, forms, self._keywords):

@@ -8,7 +8,7 @@ from portable_gemm.arrays.inputs import needs_gradient, plain_scalar, returned, 
 from portable_gemm.arrays.packed import Packed, empty_packed
 from portable_gemm.arrays.views import View
 from portable_gemm.description.kernel import operands
-from portable_gemm.errors import ArgumentError
+from portable_gemm.errors import ArgumentError, NeedsGradientError
 from portable_gemm.ops.call import SCALAR_NAMES, Call, Operation, each_result
 from portable_gemm.ops.calls import Forms, inspect, known_call, new_call, remember
 from portable_gemm.ops.extras import plain_arrays
@@ -67,11 +67,7 @@ def _of_family(choice: Choice, values: Sequence[Any], forms: Forms, keywords: An
 def _first_call(choice: Choice, values: tuple[Any, ...], keywords: Keywords) -> Any:
     plain = made_plain(values, keywords)
     if needs_gradient(plain):
-        if keywords.epilogue:
-            raise ArgumentError("an epilogue or a pair records no gradients; use torch.no_grad()")
-        from portable_gemm.ops.autograd import recorded  # It imports PyTorch.
-
-        return recorded(dispatch, choice, plain, keywords)
+        raise NeedsGradientError
     call, pointers = find_call(choice, plain, keywords)
     outs = [values[slot] for slot in result_slots(keywords.epilogue)]
     return as_expected(call.run(pointers, plain), values[A], outs)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from portable_gemm.arrays.views import View, dense_view
-from portable_gemm.description.epilogue import FACTOR
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import compute_type
 from portable_gemm.description.schedule import VECTOR_BYTES
@@ -22,7 +21,6 @@ from portable_gemm.planning.product import Planned
 from portable_gemm.planning.select import kernel_for, tuned_choice
 from portable_gemm.planning.shapes import broadcast, broadcasts
 from portable_gemm.planning.window import MAX_EXTENT, Window
-from portable_gemm.runtime.selection import Location
 
 X, W, RESIDUAL = A, B, C  # The slots.
 
@@ -53,12 +51,16 @@ def has_even_pixels(view: View) -> bool:
     return min(height, width) <= 1 or down == along * width
 
 
+def is_depthwise(w: View, window: Window) -> bool:
+    return w.shape[1] == 1 and window.groups > 1 and w.shape[0] > 0
+
+
 def plan_convolution(
-    views: Sequence[Any], window: Window, options: Options, location: Location
+    views: Sequence[Any], window: Window, options: Options, planner: Planner
 ) -> Planned:
     """`views` has one for each slot. All but x, w and the bias must have even pixels."""
-    x, w, planner = views[X], views[W], Planner(location)
-    if w.shape[1] == 1 and window.groups > 1 and w.shape[0]:
+    x, w, location = views[X], views[W], planner.location
+    if is_depthwise(w, window):
         problem = _depthwise_problem(planner, views, window, options.epilogue)
         operands = [problem.a.operand(True), problem.b.operand(True), problem.d.operand(True)]
         kernel = with_epilogue_types(base_kernel(operands, options), problem)
@@ -132,14 +134,12 @@ def _problem(
 
 
 def _with_bias(problem: Problem, view: View | None) -> Problem:
-    """A bias with two rows has each channel's factor in the second."""
     if not view:
         return problem
     step, d = view.strides[-1], problem.d
     strides = 0, step * (d.columns > 1), (step * d.columns * (problem.batch[0] > 1), 0)
     bias = Matrix(view.type, BIAS, d.rows, d.columns, *strides, 0, view.misalignment)
-    factors = tuple((FACTOR, bias._replace(offset=stride)) for stride in view.strides[:-1])
-    return problem._replace(bias=bias, inputs=factors)
+    return problem._replace(bias=bias)
 
 
 def _implicit_problem(

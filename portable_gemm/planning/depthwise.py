@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from portable_gemm.description.epilogue import PER_COLUMN
@@ -55,7 +54,8 @@ class Strip(NamedTuple):
 def add_depthwise(planner: Planner, problem: Problem, kernel: Kernel) -> None:
     """Only the kernel's types and epilogue count."""
     schedule = fit(changed(kernel, threadblock=(32, 32, 32), warp=(32, 32, 32)), planner.target)
-    strip, width = choose_strip(problem, schedule), _patches(problem).x.outputs
+    strip = Strip() if planner.is_general else choose_strip(problem, schedule)
+    width = _patches(problem).x.outputs
     accesses = epilogue_accesses(schedule, [problem], schedule.run._replace(length=strip.run))
     values = product_values(problem, (1, strip.run))
     values["tiles_m"] = problem.m // width * ceil_div(width, strip.pixels)
@@ -143,15 +143,15 @@ def _instructions(strip: Strip, taps: int, planes: int) -> int:
 def lower_depthwise(schedule: Schedule, strip: Strip, accesses: Accesses = ()) -> Program:
     """With this schedule's types and epilogue."""
     element, sums = schedule.a.type, schedule.instruction.accumulator
-    program = lower_helper(
+    return lower_helper(
         schedule,
         accesses or usual_accesses(schedule, schedule.run._replace(length=strip.run)),
         "depthwise",
         "a depthwise convolution",
         types(Element=element, Weight=stored_name(element, schedule.kernel.pair), Sum=sums),
-        constants(BLOCK_THREADS=BLOCK_THREADS, RUN=strip.run, PIXELS=strip.pixels),
+        constants(RUN=strip.run, PIXELS=strip.pixels),
         constants(TAPS=strip.taps, STRIDE=strip.stride, DILATION=strip.dilation),
         constants(RESULT_ROW_MAJOR=schedule.result.row_major),
         is_convolution=True,
+        threads=BLOCK_THREADS,
     )
-    return replace(program, threads=BLOCK_THREADS)

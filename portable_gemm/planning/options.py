@@ -10,7 +10,7 @@ import numpy as np
 
 from portable_gemm.description import typing_rules
 from portable_gemm.description.elements import S64, U64, ElementType, parse_type
-from portable_gemm.description.epilogue import FACTOR, PER_COLUMN, input_names
+from portable_gemm.description.epilogue import PER_COLUMN, input_names
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import (
     NUMBER,
@@ -126,8 +126,8 @@ def epilogue_type(
 
 def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
     """Arrays must have a given kernel's types, and must not plainly have the other layout."""
-    if kernel.scaled and FACTOR not in problem.ends:
-        raise ArgumentError("a scaled kernel needs factors, which only the compile backend has")
+    if kernel.scaled:
+        raise ArgumentError("no call has a scaled kernel's factors; give it an epilogue instead")
     matrices = {"a": problem.a, "b": problem.b, "out": problem.d}
     for (name, matrix), wanted in zip(matrices.items(), operands(kernel), strict=True):
         if matrix.type is not wanted.type.stored:
@@ -167,15 +167,14 @@ def _extra_types(kernel: Kernel, problem: Problem) -> dict[str, tuple[str, ...]]
 
 
 def with_epilogue_types(kernel: Kernel, problem: Problem) -> Kernel:
-    """The kernel, told of any factors, and of the types of the epilogue's arrays where need be."""
+    """The kernel, told of the types of the epilogue's arrays where need be."""
     types: dict[str, Any] = {
         field: matrix.type.name
         for field, matrix in (("addend_type", problem.c), ("bias_type", _any_bias(problem)))
         if matrix and (matrix.type is not problem.d.type or matrix.type in (S64, U64))
     }
     types |= _extra_types(kernel, problem)
-    scaled = FACTOR in problem.ends
-    return changed(kernel, scaled=scaled, **types) if types or scaled != kernel.scaled else kernel
+    return changed(kernel, scaled=False, **types) if types or kernel.scaled else kernel
 
 
 def scalar_argument(name: str, address: int, value: Any, compute: ElementType) -> Scalar:

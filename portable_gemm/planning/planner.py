@@ -43,7 +43,7 @@ class Planner:
     """Collects a call's steps. If it `is_general`, its kernels serve calls with other inputs."""
 
     def __init__(self, location: Location, is_general: bool = False) -> None:
-        self.target = location.target
+        self.location, self.target = location, location.target
         self.device = location.runtime.device
         self.is_general = is_general
         self.steps: list[Step] = []

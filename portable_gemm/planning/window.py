@@ -58,13 +58,16 @@ def parse_window(
         for axis in range(2)
     )
     window = Window(y, x, groups)
-    if min(y.outputs, x.outputs) < 1:
+    if y.outputs < 1 or x.outputs < 1:
         raise ArgumentError(
             f"{shapes}: the filter spans {reaches[0] + 1}x{reaches[1] + 1} pixels, "
             f"and the padded image only {y.padded}x{x.padded}"
         )
     depth = window.taps * (weight[1] + 16)  # Each tap's channels may be padded to a vector.
-    if max(y.padded, x.padded, *strides, *dilations, window.pixels, depth, weight[0]) > MAX_EXTENT:
+    extents = y.padded, x.padded, *strides, *dilations, window.pixels, depth, weight[0]
+    if any(
+        extent > MAX_EXTENT for extent in extents
+    ):  # Comparing symbolic ones would fix their order.
         raise ArgumentError(
             f"{shapes}: the pixels of one image, the weights of one output, and each stride and "
             f"dilation must be at most {MAX_EXTENT:,}"

@@ -50,6 +50,8 @@ def _other_plans(product: Product, location: Location) -> Iterator[Steps]:
 
     if product.operation == "conv2d":
         operation: Any = Convolution(Settings(**product.settings))
+        if general := operation.general_plan(with_result(product.arrays), location):
+            yield general.steps
         for views in _convolutions(*product.arrays):
             with contextlib.suppress(ArgumentError):  # The filter may not fit so small an image.
                 yield operation.plan(with_result(views), location).steps

@@ -15,9 +15,9 @@ from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import BackendError, Error, OutOfMemoryError
 from portable_gemm.frameworks.torch.precision import tf32_allowed
-from portable_gemm.ops.autograd import ACTIVATIONS
 from portable_gemm.ops.calls import forget_calls
 from portable_gemm.ops.gemm import gemm, plan
+from portable_gemm.ops.pytorch.slopes import RULES
 from portable_gemm.profiler import cutlass_peer
 from portable_gemm.profiler.timing import host_seconds, median_seconds
 from portable_gemm.profiler.workloads import HEAT, Effort, Workload
@@ -102,7 +102,7 @@ class Trial:
 
     def _activated(self, result: Any) -> Any:
         activation = self.workload.activation
-        return ACTIVATIONS[activation](result) if activation else result
+        return RULES[activation].value(result) if activation else result
 
     def race(self, effort: Effort) -> list[float]:
         """Seconds for a call of ours and, if there is one for these types, of the baseline."""

@@ -1,28 +1,59 @@
+"""The compile backend, with Inductor and without, against eager PyTorch."""
+
+import json
 import math
 import operator
+import warnings
 
 import pytest
+from support import python
 
 import portable_gemm as pg
 
+pytestmark = pytest.mark.filterwarnings("error:portable_gemm cannot use Inductor")
 
-@pytest.fixture
-def compiled(torch):
-    """Compiles a model, checks it against eager PyTorch, and gives the operators that it ran."""
+
+@pytest.fixture(params=["inductor", "eager"])
+def compile_model(request, torch, monkeypatch):
+    import portable_gemm.torch  # noqa: F401
+    from portable_gemm.frameworks.torch import compiled, inductor
+
+    monkeypatch.setattr(compiled, "_warned", set() if request.param == "inductor" else {None})
+    if request.param == "eager":
+        monkeypatch.setattr(inductor, "what_is_missing", lambda *_: "it is not wanted")
+    torch.compiler.reset()
+    return lambda model, **how: torch.compile(model, backend="portable_gemm", fullgraph=True, **how)
+
+
+def kernels_of(torch, work):
+    """What it gave, and for each of our calls the operations of its epilogue."""
+    from portable_gemm.frameworks.torch.graphs import operators
     from portable_gemm.torch import ported
 
-    def run(model, *inputs, **settings):
-        torch.compiler.reset()
-        fast = torch.compile(model, backend="portable_gemm", fullgraph=True, **settings)
+    calls, defined = [], operators.defined
+    with pytest.MonkeyPatch.context() as patch, ported() as coverage:
+        patch.setattr(operators, "defined", lambda *x: calls.append(x[1]) or defined(*x))
+        got = work()
+    assert coverage.fraction == 1
+    return got, [operations_in(json.loads(settings)) for settings in calls]
+
+
+def operations_in(settings):
+    steps = settings["epilogue"][1] if "epilogue" in settings else []
+    return " ".join(step[1] for step in steps) or settings.get("activation", "")
+
+
+@pytest.fixture
+def compiled(torch, compile_model):
+    """Compiles a model, checks it against eager PyTorch, and gives the epilogues that it ran."""
+
+    def run(model, *inputs, tolerance=1e-4, **settings):
+        fast = compile_model(model, **settings)
         with torch.no_grad():
             wanted = model(*inputs)
-            fast(*inputs)
-            cpu = [torch.profiler.ProfilerActivity.CPU]
-            with torch.profiler.profile(activities=cpu) as profile, ported() as coverage:
-                got = fast(*inputs)
-        torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4, check_stride=True)
-        assert coverage.fraction == 1
-        return [each.name.partition("::")[2] for each in profile.events()]
+            got, epilogues = kernels_of(torch, lambda: fast(*inputs))
+        torch.testing.assert_close(got, wanted, atol=tolerance, rtol=tolerance, check_stride=True)
+        return epilogues
 
     return run
 
@@ -47,27 +78,51 @@ def test_a_residual_block_is_one_kernel_for_each_convolution(torch, device, comp
         y = torch.relu(body(x) + x)
         return y, nn.functional.max_pool2d(y, 2).view(2, -1)
 
-    ran = compiled(block, torch.randn(2, 8, 6, 6, device=device))
-    assert ran.count("conv2d") == 3
-    assert not {"relu", "hardtanh", "silu", "native_batch_norm", "batch_norm"} & set(ran)
+    first, *rest = compiled(block, torch.randn(2, 8, 6, 6, device=device))
+    assert first in ("multiply add relu6", "multiply add maximum minimum")
+    assert rest == ["multiply add silu", "multiply add add relu"]
 
 
-def test_a_transformers_mlp(torch, device, compiled):
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_transformers_mlp(torch, device, compiled, dynamic):
     up, down = torch.nn.Linear(16, 32).to(device), torch.nn.Linear(32, 16).to(device)
 
     def mlp(x):
         h = up(x)
-        h = (
-            0.5
-            * h
-            * (1.0 + torch.tanh(math.sqrt(2 / math.pi) * (h + 0.044715 * torch.pow(h, 3.0))))
-        )
+        inner = 0.7978845608 * (h + 0.044715 * torch.pow(h, 3.0))
+        h = 0.5 * h * (1.0 + torch.tanh(inner))
         return x + torch.nn.functional.dropout(down(h), training=False)
 
-    for dynamic in (False, True):
-        ran = compiled(mlp, torch.randn(2, 5, 16, device=device), dynamic=dynamic)
-        assert ran.count("gemm") == 2
-        assert dynamic or not {"tanh", "add", "mul", "clone"} & set(ran)
+    x = torch.randn(2, 5, 16, device=device)
+    assert compiled(mlp, x, dynamic=dynamic) == ["gelu_tanh", "add"]
+
+
+@pytest.mark.parametrize("form", ["two layers", "one layer", "glu", "autocast"])
+def test_a_gated_pair_is_one_kernel(torch, device, compiled, form):
+    functional, dtype = torch.nn.functional, torch.float32 if form == "autocast" else torch.float16
+    gate, up, both = (torch.nn.Linear(16, n, device=device, dtype=dtype) for n in (24, 24, 48))
+
+    def gated(x):
+        if form == "glu":
+            return functional.glu(both(x))
+        with torch.autocast(device, torch.float16, enabled=form == "autocast"):
+            first, second = both(x).chunk(2, -1) if form == "one layer" else (gate(x), up(x))
+            return functional.gelu(first) * second
+
+    (epilogue,) = compiled(gated, torch.randn(2, 5, 16, device=device, dtype=dtype), tolerance=4e-3)
+    assert epilogue.endswith("multiply") and (form == "glu" or epilogue == "gelu multiply")
+
+
+def test_convnexts_block(torch, device, compiled):
+    nn = torch.nn
+    layers = nn.LayerNorm(8), nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 8)
+    mix, mlp = nn.Conv2d(8, 8, 3, padding=1, groups=8).to(device), nn.Sequential(*layers).to(device)
+    scale = torch.randn(8, device=device)
+
+    def block(x):
+        return x + (scale * mlp(mix(x).permute(0, 2, 3, 1))).permute(0, 3, 1, 2)
+
+    assert compiled(block, torch.randn(2, 8, 4, 6, device=device))[1:] == ["gelu", "multiply add"]
 
 
 def test_a_linear_layer_and_a_1d_convolution_take_their_norms(torch, device, compiled):
@@ -76,32 +131,73 @@ def test_a_linear_layer_and_a_1d_convolution_take_their_norms(torch, device, com
         *(nn.Conv1d(3, 6, 3, padding=1), norm(torch, nn.BatchNorm1d, 6), nn.GELU(), nn.Flatten()),
         *(nn.Linear(30, 8), norm(torch, nn.BatchNorm1d, 8), nn.ReLU()),
     )
-    ran = compiled(model.to(device), torch.randn(4, 3, 5, device=device))
-    assert ran.count("conv2d") == 2 and not {"relu", "gelu"} & set(ran)
+    epilogues = compiled(model.to(device), torch.randn(4, 3, 5, device=device))
+    assert epilogues == ["multiply add gelu", "multiply add relu"]
 
 
-@pytest.mark.parametrize(
-    "after",
-    [
-        lambda torch, y, x: (y.relu(), y),
-        lambda torch, y, x: y + y,
-        lambda torch, y, x: torch.add(y, x, alpha=2),
-        lambda torch, y, x: y + x[None].expand(3, 8, 8),
-        lambda torch, y, x: (x.T + y).relu(),
-        lambda torch, y, x: y + x[:, :1],
-        lambda torch, y, x: y.view(4, 16) + x.view(4, 16)[0],
-        lambda torch, y, x: y + x.double(),
-        lambda torch, y, x: y.relu() + x,
-        lambda torch, y, x: y.clamp(0, 5),
-        lambda torch, y, x: (y * (gate := y.sigmoid()), gate),
-        lambda torch, y, x: torch.addmm(x[0], y, x, beta=2, alpha=3) + x[0] + x,
-        lambda torch, y, x: torch.conv2d(y[None, None], x[None, None, :2, :2]).as_strided(
-            (3,), (2,)
-        ),
-    ],
-)
-def test_what_must_not_be_fused(torch, compiled, after):
-    compiled(lambda x: after(torch, x @ x, x), torch.randn(8, 8))
+def convolved(torch, y, x):
+    return torch.conv2d(y.view(2, 2, 4, 4), x.view(4, 2, 2, 4)[..., :2])
+
+
+AWKWARD = [
+    lambda torch, y, x: (y.relu(), y),
+    lambda torch, y, x: (y + y, y.view(2, 4, 8), y.clone()),
+    lambda torch, y, x: torch.sub(1 - y, x, alpha=2) / 3,
+    lambda torch, y, x: y + x[None].expand(3, 8, 8),
+    lambda torch, y, x: (x.T + y).relu().T.view(-1),
+    lambda torch, y, x: y + y.T,
+    lambda torch, y, x: (y.T + x[:, :1]) * x[0],
+    lambda torch, y, x: y.view(4, 16) + x.view(4, 16)[0],
+    lambda torch, y, x: (y + x[:, :1]).view(2, 4, 8) * x[:2, None] + x[:4],
+    lambda torch, y, x: (y.view(2, 4, 8) * x[:4]).view(8, 8) + x,
+    lambda torch, y, x: (y.view(2, 4, 8).permute(2, 0, 1) + x[0, :4]).contiguous(),
+    lambda torch, y, x: y + x.double(),
+    lambda torch, y, x: y + x.long(),
+    lambda torch, y, x: y - y.mean(-1, keepdim=True),
+    lambda torch, y, x: y.sum() * (y + 1).relu(),
+    lambda torch, y, x: (y * (gate := y.sigmoid()), gate),
+    lambda torch, y, x: y * (1.702 * y).sigmoid(),
+    lambda torch, y, x: y.erf() + 1,
+    lambda torch, y, x: (y > 0).float() + (y > 1).float(),
+    lambda torch, y, x: ((y > 0) + (y > 1), y < x),
+    lambda torch, y, x: torch.where(x > 0, y, -y.abs().sqrt()).masked_fill(y > 2, -math.inf),
+    lambda torch, y, x: torch.div(y, 0.7, rounding_mode="floor") + y.abs() ** 0.3,
+    lambda torch, y, x: torch.nn.functional.hardswish(y).clamp(-x.abs(), x[0, 0] + 9),
+    lambda torch, y, x: y.round(decimals=1),
+    lambda torch, y, x: torch.nn.functional.leaky_relu(y, 0.2).clamp(max=5),
+    lambda torch, y, x: torch.addmm(x[0], y, x, beta=2, alpha=3) + x[0] + x,
+    lambda torch, y, x: y * (x @ y).tanh(),
+    lambda torch, y, x: y * (x @ x.T) + x @ x.flip(0),
+    lambda torch, y, x: y.chunk(2, -1),
+    lambda torch, y, x: y[:, :4] * y[:, 2:6] + y[:, ::2],
+    lambda torch, y, x: (
+        (y.view(4, 2, 8) @ x.view(4, 8, 2)).view(2, 2, 2, 2) * x[:2, None, None, :2]
+    ),
+    lambda torch, y, x: convolved(torch, y, x) + x[0, :3],
+    lambda torch, y, x: convolved(torch, y, x).permute(0, 2, 3, 1) * x[0, :4] + x[:3, :3, None],
+    lambda torch, y, x: convolved(torch, y, x).relu().as_strided((3,), (2,)),
+]
+
+
+@pytest.mark.parametrize("part", range(3))
+def test_awkward_work_after_a_product(torch, compiled, part):
+    def model(inputs):
+        return [after(torch, x @ x, x) for after, x in zip(AWKWARD[part::3], inputs, strict=True)]
+
+    torch.manual_seed(part)
+    compiled(model, [torch.randn(8, 8) for _ in AWKWARD[part::3]])
+
+
+def test_results_are_apart_and_changes_in_place_keep_their_order(torch, compile_model):
+    def model(x, state):
+        y = x @ x + state
+        state.mul_(2)
+        return y, y.clone(), (y @ x) * state
+
+    x, state = torch.randn(8, 8), torch.randn(8, 8)
+    wanted, got = (f(x, state.clone()) for f in (model, compile_model(model)))
+    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+    assert got[0].data_ptr() != got[1].data_ptr()
 
 
 def test_the_strides_of_a_single_pixel_are_restored(torch, compiled):
@@ -109,24 +205,69 @@ def test_the_strides_of_a_single_pixel_are_restored(torch, compiled):
     compiled(lambda x: second(first(x).relu()).view(2, -1), torch.randn(2, 1, 7, 7))
 
 
-def test_it_follows_changed_statistics_and_trains(torch, device):
-    import portable_gemm.torch  # noqa: F401
-
+def test_it_follows_changed_statistics_and_trains(torch, device, compile_model):
     nn = torch.nn
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Linear(4, 3))
     model, x = model.to(device), torch.randn(2, 4, 6, 6, device=device)
-    torch.compiler.reset()
-    fast = torch.compile(model, backend="portable_gemm")
-    for _ in range(2):
-        model.train()
+    fast = compile_model(model)
+    for is_training in (True, False, True, False):
+        model.train(is_training)
         got, wanted = (
             torch.autograd.grad(each(x).square().sum(), list(model.parameters()))
             for each in (fast, model)
         )
         torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-3)
-        model.eval()
         with torch.no_grad():
             torch.testing.assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
+
+
+def language_model(torch):
+    nn, functional = torch.nn, torch.nn.functional
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.qkv, self.out = nn.LayerNorm(16), nn.Linear(16, 48), nn.Linear(16, 16)
+            self.gate, self.up = (nn.Linear(16, 24, bias=False) for _ in range(2))
+            self.down = nn.Linear(24, 16)
+
+        def forward(self, x):
+            q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+            mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + self.out(mixed.transpose(1, 2).flatten(2))
+            return x + self.down(functional.silu(self.gate(x)) * self.up(x))
+
+    return nn.Sequential(nn.Embedding(11, 16), Block(), nn.Linear(16, 11))
+
+
+@pytest.mark.parametrize(
+    "backend, target",
+    [
+        ("emulator", "gfx928"),
+        pytest.param("emulator", "sm75", marks=pytest.mark.slow),
+        pytest.param("cuda", None, marks=pytest.mark.gpu),
+    ],
+)
+def test_training_with_changing_sizes_and_weights(torch, compile_model, backend, target):
+    from portable_gemm.torch import ported
+
+    torch.manual_seed(0)
+    device = "cuda" if backend == "cuda" else "cpu"
+    model = language_model(torch).to(device)
+    fast, weights = compile_model(model, dynamic=True), list(model.parameters())
+
+    def step(function, tokens):
+        logits = function(tokens)
+        return logits, torch.autograd.grad(logits.log_softmax(-1)[..., 0].mean(), weights)
+
+    for shape in ((2, 5), (3, 7), (4, 3)):
+        tokens = torch.randint(11, shape, device=device)
+        with pg.use(backend, target), ported(strict=True) as coverage:
+            got = step(fast, tokens)
+        torch.testing.assert_close(got, step(model, tokens), atol=1e-4, rtol=1e-4)
+        assert coverage.fraction == 1
+        for weight, gradient in zip(weights, got[1], strict=True):
+            weight.detach().sub_(gradient)
 
 
 @pytest.mark.parametrize("backend", ["portable_gemm", "aot_eager"])
@@ -140,20 +281,118 @@ def test_compiling_inside_ported(torch, launches, backend):
     assert torch.equal(got, 8 * a) and len(launches) == 1 and coverage.multiply_adds == 8**3
 
 
+@pytest.mark.parametrize("mode", [None, "reduce-overhead", "max-autotune"])
+def test_a_mode_and_a_scopes_precision(torch, device, compile_model, mode):
+    """With graphs on a card, each set of surroundings is captured on its second call."""
+    from portable_gemm.torch import ported
+
+    fast = compile_model(lambda x, y: (x @ y).cumsum(-1), mode=mode)
+    a, b = torch.eye(1, 8, device=device), torch.full((8, 8), 2049.0, device=device)
+    for _ in range(2):
+        assert [fast(a, b)[0, 0].item() for _ in range(3)] == [2049] * 3
+        with ported(precision="tf32"):
+            assert [fast(a, b)[0, 0].item() for _ in range(3)] == [2048] * 3
+
+
+def test_graphs_are_compiled_for_their_surroundings(torch, monkeypatch):
+    from portable_gemm.frameworks.torch import inductor
+    from portable_gemm.torch import ported
+
+    settings = []
+    monkeypatch.setattr(inductor, "compile_graph", lambda x, _, y: settings.append(y) or x.forward)
+    torch.compiler.reset()
+    fast = torch.compile(lambda x: x @ x, backend="portable_gemm", mode="reduce-overhead")
+    for precision in ("ieee", "tf32", "ieee"):
+        with ported(precision=precision):
+            fast(torch.ones(8, 8))
+    assert settings == [{"triton.cudagraphs": True}] * 2
+
+
+@pytest.mark.gpu
+def test_reduce_overhead_replays_with_no_call_of_ours(torch, monkeypatch):
+    import portable_gemm.torch  # noqa: F401
+    from portable_gemm.frameworks.torch.graphs import operators
+
+    model, tokens = language_model(torch).cuda(), torch.randint(11, (4, 2, 5), device="cuda")
+    torch.compiler.reset()
+    fast = torch.compile(model, backend="portable_gemm", mode="reduce-overhead")
+    with pg.use("cuda"), torch.no_grad():
+        for index, each in enumerate(tokens):
+            if index == 3:
+                monkeypatch.setattr(operators, "defined", None)
+            torch.testing.assert_close(fast(each), model(each), atol=1e-4, rtol=1e-4)
+
+
+def test_options_are_inductors(torch):
+    import portable_gemm.torch  # noqa: F401
+
+    def run(**settings):
+        torch.compiler.reset()
+        return torch.compile(lambda x: x @ x, backend="portable_gemm", **settings)(torch.ones(8, 8))
+
+    seen = []
+    assert run(options={"post_grad_custom_post_pass": seen.append})[0, 0] == 8 and seen
+    with pytest.raises(RuntimeError, match="Did you mean 'max_autotune'"):
+        run(options={"max_autotun": True})
+    with pytest.raises(RuntimeError, match="mode must be one of default, "):
+        run(mode="fastest")
+
+
+WITHOUT_A_COMPILER = """
+import os, torch, warnings
+import portable_gemm.torch
+torch._inductor.config.cpp.cxx = ("no-such-compiler",)
+warnings.simplefilter("always", RuntimeWarning)
+x = torch.ones(8, 8, requires_grad=True)
+for function in (lambda x: (x @ x).sum(), lambda x: (x @ x).softmax(0).sum()):
+    torch.compile(function, backend="portable_gemm", mode="reduce-overhead")(x).backward()
+print(x.grad[0, 0].item())
+"""
+
+
+@pytest.mark.toolchain
+def test_with_no_compiler_for_inductor_it_warns_once():
+    done = python(
+        "-c", "import torch._inductor.config" + WITHOUT_A_COMPILER, PORTABLE_GEMM_BACKEND="emulator"
+    )
+    assert done.stdout == "16.0\n", done.stderr
+    assert done.stderr.count("cannot use Inductor here: there is no C++ compiler") == 1
+
+
+def test_where_inductor_fails_the_products_are_still_fused(torch, monkeypatch):
+    from portable_gemm.frameworks.torch import compiled
+
+    def fail(graph):
+        raise RuntimeError("this card is too old")
+
+    monkeypatch.setattr(compiled, "_warned", set())
+    torch.compiler.reset()
+    options, x = {"post_grad_custom_post_pass": fail}, torch.randn(8, 8)
+    fast = torch.compile(lambda x: (x @ x).relu(), backend=compiled.backend, options=options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        got, epilogues = kernels_of(torch, lambda: fast(x))
+    torch.testing.assert_close(got, (x @ x).relu())
+    assert epilogues == ["relu"] and sum("too old" in str(x.message) for x in caught) == 1
+
+
 def test_opcheck(torch, device):
-    from portable_gemm.frameworks.torch.operators import CONV2D, GEMM
+    from portable_gemm.frameworks.torch.graphs.operators import PRODUCT
+    from portable_gemm.frameworks.torch.inductor import IN_ORDER
 
     a, x, w = (torch.randn(*shape, device=device) for shape in ((8, 8), (2, 8, 5, 5), (8, 4, 3, 3)))
-    torch.library.opcheck(GEMM, (a, a.T, a, a[0], 2.0, 1.0, "relu"))
-    torch.library.opcheck(CONV2D, (x, w, None, a[:2], [2, 1], [1, 0], [1, 1], 2, "silu"))
+    window = '{"stride": [2, 1], "groups": 2, "channels_last": true}'
+    torch.library.opcheck(PRODUCT, ("gemm", [a, a.T, a], [2.0, 1], "ttt--nn", "{}"))
+    torch.library.opcheck(PRODUCT, ("conv2d", [x, w, a[0]], [1, 1], "tt-t-nn", window))
+    torch.library.opcheck(IN_ORDER, (x, [0, 2, 3, 1]))
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_miopens_batch_norm_is_fused(torch, training):
+def test_miopens_batch_norm_is_folded(torch, training):
     from torch._subclasses import FakeTensorMode
     from torch.fx import Graph
 
-    from portable_gemm.frameworks.torch.graph_fusion import fuse
+    from portable_gemm.frameworks.torch.graphs.norms import fold_norms
 
     aten, graph = torch.ops.aten, Graph()
     with FakeTensorMode():
@@ -169,5 +408,5 @@ def test_miopens_batch_norm_is_fused(torch, training):
     y = traced(graph.call_function(aten.convolution.default, (x, w, None, *window)), image)
     y = graph.call_function(aten.miopen_batch_norm.default, (y, *statistics, training, 0.1, 1e-5))
     graph.output(traced(graph.call_function(operator.getitem, (y, 0)), image))
-    fuse(graph)
+    fold_norms(graph)
     assert ("miopen_batch_norm" in str(graph)) == training

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from support import CUDA_TARGETS, HIP_TARGETS, kernel, normal
 
 import portable_gemm as pg
@@ -43,7 +42,7 @@ def attention(target):
         *(pytest.param("cuda", x, marks=pytest.mark.gpu) for x in ("sm70", "sm75", "sm80")),
     ],
 )
-def test_two_products_with_a_softmax_between(backend, name):
+def test_two_products_with_a_softmax_between(torch, backend, name):
     with pg.use(backend, name):
         runtime, target = locate(current_choice())
     q, k, v = (torch.tensor(normal(*shape)) for shape in ((50, 72), (41, 72), (41, 32)))

@@ -113,10 +113,6 @@ def test_gradients_that_cannot_be_recorded_raise(torch):
         pg.gemm(a, a, alpha=b[0, 0])
     with pytest.raises(pg.Error, match="every array"):
         pg.gemm(a.numpy(), b)
-    pg.gemm(a, a)
-    forward = torch.autograd.forward_ad
-    with forward.dual_level(), pytest.raises(pg.Error, match="forward-mode"):
-        pg.gemm(forward.make_dual(a, a), a)
 
 
 def test_autograd_notices_that_out_was_written(torch):

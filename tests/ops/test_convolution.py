@@ -5,7 +5,7 @@ from support import BF16, assert_same, normal, whole
 import portable_gemm as pg
 from portable_gemm.arrays.views import dense_view
 from portable_gemm.description.elements import F16
-from portable_gemm.ops.convolution import Convolution, Settings, convolve, find_convolution
+from portable_gemm.ops.convolution import Convolution, Settings, find_convolution
 from portable_gemm.planning import depthwise
 from portable_gemm.porting.warming import LADDER
 from portable_gemm.runtime.selection import current_choice, locate
@@ -97,7 +97,10 @@ def test_a_factor_for_each_channel(place, case):
     x, w, both = nhwc(whole(*image)), whole(*weight), whole(2, weight[0], dtype=np.float32)
 
     def scaled(x, w, both):
-        return convolve(current_choice(), (x, w, None, both), Settings(**settings, scaled=True))
+        inputs = [*both[..., None, None]]
+        return pg.conv2d(
+            x, w, epilogue=lambda y, bias, factor: y * factor + bias, inputs=inputs, **settings
+        )
 
     bias, factors = both[..., None, None]
     assert_same(place.call(scaled, x, w, both), reference(x, w, **settings) * factors + bias)
@@ -203,6 +206,17 @@ def test_warming_meets_each_depthwise_kernel(target, image):
         assert set(map(program, [*range(1, 70), *range(70, 16000, 97)])) <= warmed
 
 
+def test_one_general_depthwise_kernel_serves_every_image(monkeypatch):
+    """It is what a warmed cache with no compiler has for a size that was not recorded."""
+    monkeypatch.setattr(Convolution, "plan", Convolution.general_plan)
+    w, programs = whole(24, 1, 5, 3), set()
+    for shape in ((1, 24, 9, 31), (3, 24, 12, 6)):
+        x = nhwc(whole(*shape))
+        assert_same(pg.conv2d(x, w, groups=24), reference(x, w, groups=24))
+        programs.add(planned(x, w, groups=24).planned.steps.steps[-1].program)
+    assert len(programs) == 1
+
+
 def test_the_result_follows_the_layout_and_one_image_needs_no_batch():
     x, w = whole(2, 8, 5, 5), whole(8, 8, 2, 2)
     wanted = reference(x, w, padding=((0, 1), (0, 1)))
@@ -253,8 +267,6 @@ def test_bad_input(changes, message):
 def test_as_pytorch_does_it(torch):
     x, w = torch.randn(2, 6, 9, 9), torch.randn(4, 3, 2, 3, requires_grad=True)
     settings = {"padding": "same", "dilation": (3, 1), "groups": 2}
-    with pytest.raises(pg.Error, match="no gradients"):
-        pg.conv2d(x, w, **settings)
     with torch.no_grad():
         for each in (x, x.contiguous(memory_format=torch.channels_last)):
             got = pg.conv2d(each, w, **settings)

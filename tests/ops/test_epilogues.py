@@ -1,11 +1,11 @@
 """Users' epilogues. The oracle is the same Python function, on NumPy's arrays in f64."""
 
+import importlib
 import pickle
 import random
 
 import numpy as np
 import pytest
-import torch
 from support import BF16, assert_same, kernel, normal, product, whole
 
 import portable_gemm as pg
@@ -53,7 +53,7 @@ def test_a_kernel_that_holds_one(target, mode):
 
 
 @pytest.mark.parametrize("groups, size", [(1, 3), (2, 1), (8, 3)])
-def test_convolutions(target, groups, size):
+def test_convolutions(torch, target, groups, size):
     x, w = whole(2, 8, 7, 6), whole(8, 8 // groups, size, size)
     inputs = whole(8, 1, 1), whole(2, 8, 7, 9, seed=2)[..., :6], 2
     sums = torch.conv2d(
@@ -154,8 +154,9 @@ def test_vectors_and_empty_sums(shapes):
     assert_same(pg.gemm(a, b, epilogue=lambda t, x: t - x, inputs=[extra]), product(a, b) - extra)
 
 
-@pytest.mark.parametrize("kind", [np.asarray, torch.tensor])
-def test_a_boolean_mask(kind):
+@pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.toolchain)])
+def test_a_boolean_mask(library):
+    kind = importlib.import_module(library).asarray
     a, b, mask = whole(4, 8), whole(4, 8).T, whole(4, 4) > 0
     got = pg.gemm(a, b, epilogue=lambda x, keep: np.where(keep, x, -1), inputs=[kind(mask)])
     assert_same(got, np.where(mask, product(a, b), -1))
@@ -198,7 +199,7 @@ def test_tracing_follows_python_and_numpy(function):
     assert_same(pg.gemm(a, b, epilogue=function, split_k=np.array(1)), function(product(a, b)))
 
 
-def test_activate_is_pytorchs():
+def test_activate_is_pytorchs(torch):
     x, functional = np.linspace(-9, 9, 37), torch.nn.functional
     for name in ("relu", "relu6", "gelu", "silu", "gelu_tanh"):
         settings = {"approximate": "tanh"} if name == "gelu_tanh" else {}
@@ -221,7 +222,11 @@ def test_activate_is_pytorchs():
         (lambda x: x & 1, "& on anything but comparisons"),
         (lambda x: x[0], "indexing"),
         (lambda x: float(x), "Python number"),
-        (lambda x: torch.sigmoid(x), "sigmoid"),
+        pytest.param(
+            lambda x: importlib.import_module("torch").sigmoid(x),
+            "sigmoid",
+            marks=pytest.mark.toolchain,
+        ),
         (lambda x: x * np.ones(4), "Pass arrays in `inputs`"),
         (lambda x: None, "return .* NoneType"),
         (lambda x: pg.activate(x, "swish6"), "swish6"),
@@ -246,7 +251,6 @@ SAME = np.zeros((4, 4), np.float16)
         ({"inputs": (1, whole(3), 0)}, r"inputs\[1\] has shape \(3,\)"),
         ({"inputs": (1, "2", 0)}, r"inputs\[1\] must be an array or a number"),
         ({"inputs": (1, np.ones(4, np.complex64), 0)}, "must be real"),
-        ({"inputs": (1, torch.ones(4, requires_grad=True), 0)}, "no gradients"),
         ({"out": SAME}, "2 results, and out has 1"),
         ({"out": (None, whole(1, 4))}, r"out\[1\] has shape"),
         ({"out": (SAME, SAME)}, "shares memory"),

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from support import BF16, assert_same, kernel, normal, product, whole
 
 import portable_gemm as pg
@@ -55,7 +54,7 @@ def test_biases_inputs_and_several_results(target, m, n, k, split_k):
 
 
 @pytest.mark.parametrize("dtype, error", [(np.float16, 1e-3), pytest.param(BF16, 8e-3, marks=SLOW)])
-def test_swiglu_is_pytorchs(target, dtype, error):
+def test_swiglu_is_pytorchs(torch, target, dtype, error):
     x, gate, up = (normal(*shape, dtype=dtype, seed=i) for i, shape in enumerate([(260, 64)] * 3))
     x64, gate64, up64 = (torch.tensor(each.astype(np.float64)) for each in (x, gate, up))
     exact = torch.nn.functional.silu(x64 @ gate64.T) * (x64 @ up64.T)
@@ -142,7 +141,7 @@ def test_it_is_one_launch_with_no_scratch():
 
 
 @pytest.mark.parametrize("groups, size", [(1, 3), pytest.param(2, 1, marks=SLOW), (8, 3)])
-def test_convolutions(target, groups, size):
+def test_convolutions(torch, target, groups, size):
     x, biases = whole(2, 8, 7, 6), (whole(8), whole(8, seed=1))
     pair = [whole(8, 8 // groups, size, size, seed=seed) for seed in (1, 2)]
     settings = {"padding": "same", "groups": groups}
@@ -176,7 +175,6 @@ B = whole(8, 4)
         ({"bias": (whole(4), whole(3))}, r"has shape \(3,\)"),
         ({"bias": (whole(4), whole(4, dtype=np.float32))}, "biases must have one type"),
         ({"epilogue": lambda x: x}, "gets a pair's two totals"),
-        ({"b": (B, torch.ones(8, 4, dtype=torch.float16, requires_grad=True))}, "no gradients"),
         ({"b": (whole(8, 4), B), "out": B[:4]}, r"shares memory with b\[1\]"),
         ({"kernel": kernel(), "epilogue": None}, "lacks pair=True"),
         ({"b": (pg.pack(B, "f16:row_interleaved4"),) * 2}, "not in a pair"),

@@ -5,7 +5,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import torch
 from support import assert_same, kernel, product, whole
 
 import portable_gemm as pg
@@ -76,7 +75,7 @@ def test_a_column_major_result_of_single_rows():
         assert_same(pg.gemm(a, b, kernel=chosen), product(a, b))
 
 
-def test_a_plan_for_tensors_that_need_gradients_does_not_stop_their_recording():
+def test_a_plan_for_tensors_that_need_gradients_does_not_stop_their_recording(torch):
     b = torch.ones(8, 8, requires_grad=True)
     pg.plan(torch.ones(5, 8), b)
     assert pg.gemm(torch.ones(6, 8), b).requires_grad

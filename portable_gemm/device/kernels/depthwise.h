@@ -53,7 +53,7 @@ PG_DEVICE Pixel start_of(u32 strip, const Patches& patches) {
 
 // Neighbouring threads take neighbouring parts of the result. A strip ends with the image's row.
 PG_DEVICE StripSite locate_strip(const Arguments& args) {
-  const u64 index = (args.first_work + block_index()) * Product::BLOCK_THREADS + thread_index();
+  const u64 index = (args.first_work + block_index()) * Product::THREADS + thread_index();
   const u64 strips = args.tiles_m, runs = args.tiles_n;
   const u64 fast = BY_ROWS ? runs : strips, slow = BY_ROWS ? strips : runs;
   const u64 line = index / fast, batch = line / slow;
@@ -100,7 +100,7 @@ PG_DEVICE void add_taps(Sums& sums, const Inputs& inputs, const Weights& weights
   }
 }
 
-PG_KERNEL(Product::BLOCK_THREADS) void portable_gemm(const Arguments args) {
+PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments args) {
   const StripSite site = locate_strip(args);
   const Place& place = site.first;
   wait_for_earlier_kernels();

@@ -1,121 +1,102 @@
 """The backend for `torch.compile`."""
 
-import operator
-from collections.abc import Sequence
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func
-from torch._dynamo.backends.common import aot_autograd
-from torch.fx import Graph, GraphModule, Node
+from torch._dynamo import exc
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.fx import GraphModule
 
-from portable_gemm.errors import ArgumentError
-from portable_gemm.frameworks.torch.graph_fusion import fuse
-from portable_gemm.frameworks.torch.graph_patterns import VIEWS, value_of
-from portable_gemm.runtime.selection import current_choice, overridden
+from portable_gemm.errors import ArgumentError, nearest_hint
+from portable_gemm.frameworks.scope import FallbackWarning
+from portable_gemm.frameworks.torch.scopes import in_force
+from portable_gemm.runtime.selection import current_choice
 
-aten = torch.ops.aten
-# Besides the pointwise ones: operators that take any strides, and keep channels last.
-_KEEP_LAYOUT = (
-    *(aten.max_pool2d_with_indices.default, aten.avg_pool2d.default, aten.cat.default),
-    *(aten._adaptive_avg_pool2d.default, aten.mean.dim, aten.constant_pad_nd.default),
-    *(aten._native_batch_norm_legit_no_training.default, operator.getitem),
-)
+_FOR_DYNAMO = exc.RestartAnalysis, exc.SkipFrame, exc.Unsupported
 
 
-def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
-    """Products run on our fused kernels, and everything else on PyTorch's eager ones."""
-    if settings:
-        raise ArgumentError(f"the portable_gemm backend takes no {' or '.join(settings)}")
-    passes = _Passes()
-    compiler = aot_autograd(
-        fw_compiler=passes.forward, bw_compiler=passes.backward, keep_inference_input_mutations=True
-    )
-    return compiler(module, inputs)
+def backend(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Products run on our fused kernels, and the rest on Inductor's, or else on eager ones."""
+    # Importing Inductor takes seconds, which those who only use `ported()` should not pay.
+    from portable_gemm.frameworks.torch import eager_graphs, inductor
+
+    settings = _inductor_settings(mode, options or {})
+    values = (node.meta.get("example_value") for node in module.graph.nodes)
+    devices = {x.device.type for x in (*inputs, *values) if isinstance(x, torch.Tensor)}
+    if not (reason := inductor.what_is_missing(devices, settings)):
+        if settings.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs):
+            _guard_surroundings()
+        try:
+            return inductor.compile_graph(module, inputs, settings)
+        except _FOR_DYNAMO:
+            raise
+        except Exception as error:  # Triton and its compilers fail in many ways on old cards.
+            reason = f"it failed with {type(error).__name__}: {str(error).strip()[:400]}"
+    compiled = eager_graphs.compile_graph(module, inputs)
+    _warn_once(reason)
+    return compiled
 
 
-class _Passes:
-    """A backward pass may run in autograd's own thread, which knows nothing of `pg.use`.
-
-    It therefore takes the backend and target of the latest forward pass.
-    """
-
-    def forward(self, module: GraphModule, _inputs: Sequence[Any]) -> Any:
-        rewritten = _rewritten(module)
-
-        def run(*inputs: Any) -> Any:
-            self._choice = current_choice()
-            return rewritten(*inputs)
-
-        return make_boxed_func(run)
-
-    def backward(self, module: GraphModule, _inputs: Sequence[Any]) -> Any:
-        rewritten = _rewritten(module)
-
-        def run(*inputs: Any) -> Any:
-            with overridden(*self._choice):
-                return rewritten(*inputs)
-
-        return make_boxed_func(run)
+def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    modes = torch._inductor.list_mode_options()
+    if mode and mode not in modes:
+        raise ArgumentError(f"mode must be one of {', '.join(modes)}; got {mode!r}")
+    given = {name.replace("-", "_"): value for name, value in options.items()}
+    for name in given.keys() - (known := set(torch._inductor.list_options())):
+        raise ArgumentError(f"Inductor has no option {name!r}.{nearest_hint(name, known)}")
+    return {**modes[mode or "default"], **given}
 
 
-def _rewritten(module: GraphModule) -> Any:
-    graph = module.graph
-    _drop_needless_copies(graph)
-    _restore_strides(graph, fuse(graph))
-    graph.lint()
-    module.recompile()
-    return module.forward
+_warned: set[None] = set()
 
 
-def _drop_needless_copies(graph: Graph) -> None:
-    """Dropout in eval mode is traced as a copy, which would also stand in a fusion's way."""
-    for node in list(graph.nodes):
-        if node.target is not aten.clone.default or node.kwargs:
-            continue
-        (source,) = node.args
-        # Only the copy of a value that is this graph's own, and that nothing else sees, can go.
-        if len(source.users) == 1 and _is_private(source):
-            node.replace_all_uses_with(source)
-            graph.erase_node(node)
+def _warn_once(reason: str) -> None:
+    if not _warned:
+        _warned.add(None)
+        warnings.warn(
+            f"portable_gemm cannot use Inductor here: {reason}. Products are still fused, but all "
+            "else runs on PyTorch's eager kernels, and mode and options have no effect.",
+            FallbackWarning,
+            stacklevel=1,
+        )
 
 
-def _is_private(node: Node) -> bool:
-    """Whether it is a new tensor, or a reshaping of one that is used for nothing else."""
-    while node.target in VIEWS:
-        node = node.args[0]
-        if len(node.users) > 1:
-            return False
-    schema = getattr(node.target, "_schema", None)
-    return schema is not None and not any(each.alias_info for each in schema.returns)
+class _Surroundings:
+    @property
+    def summary(self) -> str:
+        """All that decides which kernels our operator launches."""
+        scopes = [each for each in in_force() if each.choice]
+        choice = (scopes and scopes[-1].choice) or current_choice()
+        how = scopes and (scopes[-1].precision, scopes[-1].strict)
+        return repr((choice.backend, choice.target and hash(choice.target), how))
 
 
-def _restore_strides(graph: Graph, convolutions: list[Node]) -> None:
-    """Channels stay last from one convolution to the next. All else gets the traced strides."""
-    channels_last = set(convolutions)
-    for node in list(graph.nodes):
-        sources = [each for each in node.all_input_nodes if each in channels_last]
-        # Nodes with no traced value, and the convolutions, are the fusion's own.
-        if not sources or node in channels_last or ("val" not in node.meta and node.op != "output"):
-            continue
-        if node.target in _KEEP_LAYOUT or torch.Tag.pointwise in getattr(node.target, "tags", ()):
-            channels_last.add(node)
-            continue
-        for source in sources:
-            with graph.inserting_before(node):
-                order = _axis_order(value_of(source))
-                node.replace_input_with(source, graph.call_function(_in_order, (source, order)))
+surroundings = _Surroundings()
 
 
-def _axis_order(traced: Any) -> list[int]:
-    """From the slowest to the fastest."""
-    if traced.is_contiguous():
-        return list(range(traced.dim()))
-    return sorted(range(traced.dim()), key=lambda axis: -traced.stride(axis))
+def _guard_surroundings() -> None:
+    """A replay runs the kernels that were captured, so other surroundings need another graph."""
+    here = InstructionTranslator.current_tx().import_source(__name__)
+    summary = functools.reduce(AttrSource, ("surroundings", "summary"), here)
+    install_guard(summary.make_guard(GuardBuilder.CONSTANT_MATCH))
 
 
-def _in_order(tensor: Any, order: list[int]) -> Any:
-    back = [order.index(axis) for axis in range(len(order))]
-    # `contiguous` leaves the strides of axes of one element, by which operators choose a layout.
-    dense = tensor.permute(order).contiguous()
-    return dense.view(-1).view(dense.shape).permute(back)
+def _reset() -> None:
+    """`torch.compiler.reset` calls this, to free the captured graphs' memory."""
+    if torch.cuda.is_initialized():
+        from torch._inductor.cudagraph_trees import reset_cudagraph_trees
+
+        reset_cudagraph_trees()
+
+
+backend.reset = _reset  # type: ignore[attr-defined]

@@ -26,7 +26,7 @@ from portable_gemm.frameworks.torch.dispatcher import (
 from portable_gemm.frameworks.torch.fallbacks import ATTENTIONS, RULES, Rule, product_rule
 from portable_gemm.frameworks.torch.products import READERS, Reading
 from portable_gemm.frameworks.torch.scopes import in_force, is_own
-from portable_gemm.ops.autograd import for_backward_pass
+from portable_gemm.ops.pytorch.running import for_backward_pass
 from portable_gemm.runtime.selection import Choice
 
 

@@ -1,0 +1,1 @@
+"""Rewrites a graph of ATen operators, so that its products run on our fused kernels."""

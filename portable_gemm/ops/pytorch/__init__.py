@@ -1,0 +1,1 @@
+"""Our public functions as PyTorch's operators."""

@@ -1,0 +1,171 @@
+"""What PyTorch must know of each public function. Its operator and all its rules follow from that.
+
+Each function applies an expression to totals and inputs, and each total is a sum of terms.
+"""
+
+import functools
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from portable_gemm.description.epilogue import input_names
+from portable_gemm.description.expression import Expression, activation_expression
+from portable_gemm.errors import ArgumentError
+from portable_gemm.ops import convolution, product, product_sets
+from portable_gemm.ops.call import Operation
+from portable_gemm.ops.product_sets import SET
+from portable_gemm.ops.pytorch.bilinear import Bilinear, Convolutions, Matrices
+from portable_gemm.ops.pytorch.settings import from_text
+from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, extra_slots, is_pair
+from portable_gemm.planning.options import Keywords, Options, parse_options
+from portable_gemm.planning.problem import BIAS, A, B, C
+from portable_gemm.runtime.selection import Choice
+
+Values = Sequence[Any]  # A tensor, a number or None for each slot, and then alpha and beta.
+
+
+class Term(NamedTuple):
+    """`scale` times the array in one slot, or times the product of those in two."""
+
+    scale: Any
+    slots: tuple[int, ...]
+
+
+class Application(NamedTuple):
+    """One use of the expression. It gives as many of the call's results as that has."""
+
+    totals: list[list[Term]]
+    inputs: Sequence[int] = ()  # Their slots.
+
+
+class Definition(ABC):
+    """A public function, with its settings read."""
+
+    options: Options
+
+    @abstractmethod
+    def __init__(self, **settings: Any) -> None: ...
+
+    @abstractmethod
+    def run(self, choice: Choice, values: Values) -> Any: ...
+
+    @abstractmethod
+    def operation(self, values: Values) -> Operation: ...
+
+    def applications(self, values: Values) -> list[Application]:
+        expression, (alpha, beta) = self.options.epilogue, values[-2:]
+        totals = [[Term(alpha, (A, B)), Term(beta, (C,)), Term(1, (BIAS,))]]
+        if is_pair(expression):
+            totals.append([Term(alpha, (A, PAIRED_B)), Term(1, (PAIRED_BIAS,))])
+        names = input_names(expression) if expression else []
+        return [Application(totals, [extra_slots(expression)[name] for name in names])]
+
+    def bilinear(self, multiply: Any) -> Bilinear:
+        """The product in its terms. `multiply` calls an operator, as `entry.apply` does."""
+        if self.options.kernel and self.options.kind != "planar":
+            _refuse_conjugates(self.options.kernel.conjugate)
+        return Matrices(multiply, self.options.precision)
+
+    def as_addend(self, slot: int, tensor: Any) -> Any:
+        """A view that broadcasts to the result, and has no more axes."""
+        while tensor.dim() and tensor.shape[0] == 1:
+            tensor = tensor[0]
+        return tensor
+
+    @property
+    def expression(self) -> Expression:
+        return self.options.epilogue or activation_expression(self.options.activation)
+
+    def terms(self, values: Values) -> list[Term]:
+        """Those whose arrays are present."""
+        totals = (total for each in self.applications(values) for total in each.totals)
+        return [x for x in itertools.chain(*totals) if values[x.slots[0]] is not None]
+
+    def operand_slots(self, values: Values) -> set[int]:
+        return {slot for term in self.terms(values) if term.slots[1:] for slot in term.slots}
+
+
+def _refuse_conjugates(conjugate: Sequence[bool]) -> None:
+    if any(conjugate):
+        raise ArgumentError("a kernel that conjugates cannot record gradients; use Tensor.conj()")
+
+
+class Gemm(Definition):
+    def __init__(self, **settings: Any) -> None:
+        self.keywords = Keywords(**settings)
+        self.options = parse_options(*self.keywords)
+
+    def run(self, choice: Choice, values: Values) -> Any:
+        return product.dispatch(choice, tuple(values), self.keywords)
+
+    def operation(self, values: Values) -> Operation:
+        return product.Product(self.options)
+
+
+class Conv2d(Definition):
+    def __init__(self, **settings: Any) -> None:
+        self.settings = convolution.Settings(**settings)
+        self.options = self.settings.options()
+
+    def run(self, choice: Choice, values: Values) -> Any:
+        return convolution.convolve(choice, values[:-2], self.settings)
+
+    def operation(self, values: Values) -> Operation:
+        return convolution.Convolution(self.settings)
+
+    def bilinear(self, multiply: Any) -> Bilinear:
+        return Convolutions(multiply, self.settings)
+
+    def as_addend(self, slot: int, tensor: Any) -> Any:
+        is_bias = slot == BIAS or (slot == PAIRED_BIAS and is_pair(self.options.epilogue))
+        return tensor[:, None, None] if is_bias else tensor
+
+
+class GemmArray(Definition):
+    def __init__(self, **settings: Any) -> None:
+        self.settings = product_sets.Settings(**settings)
+        self.options = self.settings.options()
+
+    def run(self, choice: Choice, values: Values) -> Any:
+        return product_sets.multiply_sets(choice, values, self.settings)
+
+    def operation(self, values: Values) -> Operation:
+        return product_sets.Products(len(values) // SET, self.options)
+
+    def applications(self, values: Values) -> list[Application]:
+        (terms,) = super().applications(values)[0].totals
+        return [
+            Application([[Term(scale, tuple(first + x for x in slots)) for scale, slots in terms]])
+            for first in range(0, len(values) - 2, SET)
+        ]
+
+
+class GemmPlanar(GemmArray):
+    def applications(self, values: Values) -> list[Application]:
+        """Each complex term is a real one for each choice of its arrays' planes."""
+        (terms,) = Definition.applications(self, values)[0].totals
+        kernel = self.options.kernel
+        conjugated = dict(zip((A, B), (kernel or self.options).conjugate, strict=True))
+        real, imaginary = [], []
+        for scale, slots in terms:
+            planes = [((x, 1), (x + SET, -1j if conjugated.get(x) else 1j)) for x in slots]
+            for chosen in itertools.product(*planes):
+                own_slots, units = zip(*chosen, strict=True)
+                factor = scale * complex(units[0] * (units[1] if units[1:] else 1))
+                real.append(Term(factor.real, own_slots))
+                imaginary.append(Term(factor.imag, own_slots))
+        return [Application([real]), Application([imaginary])]
+
+
+DEFINITIONS: dict[str, type[Definition]] = {
+    "gemm": Gemm,
+    "conv2d": Conv2d,
+    "gemm_array": GemmArray,
+    "gemm_planar": GemmPlanar,
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def defined(name: str, text: str) -> Definition:
+    return DEFINITIONS[name](**from_text(text))

@@ -1,0 +1,63 @@
+"""What Dynamo reads in place of a public function.
+
+It sees one opaque call. The tracing that follows it runs that call, and finds our operator there.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import portable_gemm
+from portable_gemm.description.expression import Expression
+from portable_gemm.description.kernel import Kernel
+from portable_gemm.description.tracing import Epilogue, epilogue_with_key
+
+_KERNEL_FIELDS = tuple(field.name for field in dataclasses.fields(Kernel))
+
+
+def captured(
+    function: Callable[..., Any], name: str, given: tuple[Any, ...], named: dict[str, Any]
+) -> Any:
+    """A graph holds only tensors and constants. Dynamo guards each constant that is read here."""
+    first = (given or tuple(named.values()))[0]
+    first = first[0] if isinstance(first, (list, tuple)) and first else first
+    if given and not isinstance(first, torch.Tensor):
+        return outside_the_graph(function, *given, **named)
+    constants = dict(named)
+    if (epilogue := named.get("epilogue")) is not None:
+        if not isinstance(epilogue, Epilogue):
+            return an_epilogue_needs_its_decorator_to_be_compiled(function, *given, **named)
+        constants["epilogue"] = epilogue.key
+    if isinstance(kernel := named.get("kernel"), Kernel):
+        fields = {field: getattr(kernel, field) for field in _KERNEL_FIELDS}
+        constants["kernel"] = {**fields, "epilogue": kernel.epilogue and (*kernel.epilogue,)}
+    return _in_graph(name, given, constants)
+
+
+@torch.compiler.allow_in_graph
+def _in_graph(name: str, given: tuple[Any, ...], constants: dict[str, Any]) -> Any:
+    return outside_the_graph(_call, name, given, dict(constants))
+
+
+def _call(name: str, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    if named.get("epilogue") is not None:
+        named["epilogue"] = epilogue_with_key(named["epilogue"])
+    if isinstance(fields := named.get("kernel"), dict):
+        epilogue = fields["epilogue"] and Expression(*fields["epilogue"])
+        named["kernel"] = Kernel(**{**fields, "epilogue": epilogue})
+    return getattr(portable_gemm, name)(*given, **named)
+
+
+@torch.compiler.disable
+def outside_the_graph(function: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+    return function(*given, **named)
+
+
+@torch.compiler.disable
+def an_epilogue_needs_its_decorator_to_be_compiled(
+    function: Callable[..., Any], /, *given: Any, **named: Any
+) -> Any:
+    """Without it, it is traced anew on each call. With fullgraph=True, Dynamo shows this name."""
+    return function(*given, **named)
