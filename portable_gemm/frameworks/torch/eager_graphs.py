@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from functorch.compile import make_boxed_func
-from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 
 from portable_gemm.frameworks.torch.graphs.fusion import fuse
-from portable_gemm.frameworks.torch.graphs.nodes import Builder, aten
+from portable_gemm.frameworks.torch.graphs.nodes import Builder
 from portable_gemm.frameworks.torch.graphs.norms import fold_norms
+from portable_gemm.frameworks.torch.graphs.products import DECOMPOSITIONS
 from portable_gemm.frameworks.torch.graphs.strides import Layouts, in_order
 
 
 def compile_graph(module: GraphModule, inputs: Sequence[Any]) -> Any:
     compiler = aot_autograd(
         fw_compiler=_rewritten,
-        decompositions=get_decompositions([aten.glu]),  # Its halves are a pair.
+        decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )
     return compiler(module, inputs)

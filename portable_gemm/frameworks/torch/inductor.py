@@ -20,6 +20,7 @@ import portable_gemm
 from portable_gemm.frameworks.torch.graphs.fusion import fuse
 from portable_gemm.frameworks.torch.graphs.nodes import Builder, aten, packet_of, value_of
 from portable_gemm.frameworks.torch.graphs.norms import factor_and_bias
+from portable_gemm.frameworks.torch.graphs.products import DECOMPOSITIONS
 from portable_gemm.frameworks.torch.graphs.strides import Layouts, in_order
 from portable_gemm.ops.pytorch.operators import LIBRARY
 
@@ -77,7 +78,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     products = aten.mm, aten.bmm, aten.addmm, aten.baddbmm
     table = select_decomp_table()
     kept = {x: rule for x, rule in table.items() if getattr(x, "overloadpacket", x) not in products}
-    return kept | {_NORM: functools.partial(_folded_norm, table[_NORM])}
+    return kept | DECOMPOSITIONS | {_NORM: functools.partial(_folded_norm, table[_NORM])}
 
 
 def _folded_norm(usual: Callable[..., Any], x: Any, *given: Any) -> Any:

@@ -4,6 +4,7 @@ import operator
 from typing import Any, NamedTuple
 
 import torch
+from torch._decomp import get_decompositions
 from torch.fx import Node
 
 from portable_gemm.frameworks.torch.graphs.nodes import (
@@ -17,6 +18,8 @@ from portable_gemm.frameworks.torch.graphs.nodes import (
     value_of,
 )
 
+# Inductor and PyTorch keep a gated linear unit whole, which would hide its pair.
+DECOMPOSITIONS = get_decompositions([aten.glu])
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _PLAIN, _ADDING = (aten.mm, aten.bmm), (aten.addmm, aten.baddbmm)
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
