@@ -77,6 +77,7 @@ PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
       continue;
     }
     prefetch_bias(args, work, lane);
+    writer.prefetch_inputs(work);
     if (P::PING_PONG && turn > 0) wait_for_phase(Barriers<P>::turn(consumer), (turn - 1) / 2 % 2);
     int in_use = -1;
     if constexpr (P::THREE_PASSES) multiply_tile_in_three_passes(sums, ring, steps, row, lane);

@@ -72,6 +72,10 @@ PG_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
 }
 
+PG_DEVICE void prefetch_to_l2(const char* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 PG_DEVICE void prefetch(const char* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }

@@ -35,12 +35,30 @@ struct TileWriter {
   u32 warp, lane;  // `warp` counts the consumers' warps.
   u32 boxes_stored = 0;
 
+  PG_DEVICE u32 first_row() const {
+    return warp / 4 % P::WARPS_M * P::WARP_M + Mma::sum_m(warp % 4 * WAVE, 0);
+  }
+
+  // All blocks reach their epilogues together, so a residual that was read only then would keep
+  // them waiting for memory, which has little to do while they multiply.
+  PG_DEVICE void prefetch_inputs(const Work& work) const {
+    epilogue.visit_whole_inputs([&](const Matrix& input, int element_bytes) {
+      const int line = 128 / element_bytes, lines = (P::WARP_N + line - 1) / line;
+      PG_ROLLED for (u32 i = lane / ROWS; i < P::WARP_M / Mma::M * lines; i += WAVE / ROWS) {
+        const Place place = {work.result_batch, work.inner_batch,
+                             work.m + first_row() + i / lines * Mma::M + lane % ROWS,
+                             work.n + i % lines * line};
+        const bool exists = place.row < epilogue.args.m && place.column < epilogue.args.n;
+        if (exists && input.address) prefetch_to_l2(input.at(place));
+      }
+    });
+  }
+
   PG_DEVICE void write_tile(const GroupAccumulator<P>& sums, const Work& work) {
-    const u32 first_row = warp / 4 % P::WARPS_M * P::WARP_M + Mma::sum_m(warp % 4 * WAVE, 0);
     const s64 m = epilogue.args.m, n = epilogue.args.n;
     PG_UNROLL_BY(UNROLLED_PIECES) for (u32 piece = 0; piece < PIECES; ++piece) {
       const Place corner = {work.result_batch, work.inner_batch,
-                            work.m + first_row + piece / PIECES_N * Mma::M,
+                            work.m + first_row() + piece / PIECES_N * Mma::M,
                             work.n + piece % PIECES_N * COLUMNS};
       if (corner.row >= m || corner.column >= n) continue;
       const Place own = {corner.outer_batch, corner.inner_batch, corner.row + Mma::sum_m(lane, 0),

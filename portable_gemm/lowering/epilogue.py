@@ -46,6 +46,10 @@ struct Epilogue {{
   PG_DEVICE void write(const Site& site, const First& values) const {{
     site.template write<Result, RESULT_WIDTH, /*INTERLEAVE=*/{interleave}>(args.d, values);
   }}
+
+  // Those that repeat neither a row nor a column, each with the size of its elements.
+  template <class Visit>
+  PG_DEVICE void visit_whole_inputs(const Visit& visit) const {{{visits}}}
 }};"""
 
 
@@ -88,6 +92,7 @@ def epilogue_source(schedule: Schedule, accesses: Accesses) -> str:
         f"site.template write<{x}, {access[port].width}>(args.{identifier(port)}, results[{i}]);"
         for i, (port, x) in enumerate(results_of(kernel).items())
     ]
+    whole = {x: y for x, y in inputs.items() if y and access[x].repeats == "NOTHING"}
     return _EPILOGUE.format(
         compute=device_name(schedule.compute),
         result=stored_name(schedule.result.type, schedule.planar),
@@ -98,6 +103,7 @@ def epilogue_source(schedule: Schedule, accesses: Accesses) -> str:
         parameters=", ".join(parameters),
         steps="\n    ".join(_statements(expression)),
         given=",".join(given),
+        visits="".join(f" visit(args.{identifier(x)}, {y.size}); " for x, y in whole.items()),
         stores="\n    ".join([*stores[1:], "return results[0];"]),
     )
 

@@ -79,4 +79,5 @@ template <int COUNT> void give_up_registers() {}
 template <int COUNT> void take_registers() {}
 template <class Map> void prefetch_tensor_map(const Map&) {}
 inline void prefetch(const char*) {}
+inline void prefetch_to_l2(const char*) {}
 template <class T> void pin(T&) {}
