@@ -56,7 +56,8 @@ def test_what_needs_more_than_a_launch(torch, ported):
     def products():
         scaled = torch.addmm(a, a, a), torch.addmm(a, a, a, beta=2, alpha=3)
         stored = a @ a, torch.mm(a, a, out=out.zero_()).clone()
-        return *scaled, *stored, z @ z, z @ z.conj(), small @ small, a[:, :0] @ a[:0]
+        negated = a @ a, torch._neg_view(a) @ a, torch.addmm(torch._neg_view(a), a, a)
+        return *scaled, *stored, *negated, z @ z, z @ z.conj(), small @ small, a[:, :0] @ a[:0]
 
     wanted = products()
     with ported(strict=True):

@@ -44,21 +44,31 @@ def handler_for(name: str) -> Callable[..., Any] | None:
     plain = plain.replace(".dtype_out", ".dtype")
     if plain in READERS or plain in RULES:
         return _Handler(name, plain).handle
-    if not unknown.may_hold_products(name):
-        return None
-    untraced: Callable[..., Any] = torch.compiler.disable(functools.partial(_handle_unknown, name))
-    return untraced
+    return functools.partial(_handle_unknown, name) if unknown.may_hold_products(name) else None
 
 
+@own_frame_untraced
 def _handle_unknown(name: str, keys: Any, /, *given: Any, **named: Any) -> Any:
+    tracer = set_tracer(None)
+    try:
+        keys, is_dense = keys_below(keys)
+        if is_dense and not _thread.is_handling and (scopes := in_force()):
+            return _count_unknown(scopes, name, keys, given, named)
+        # It may be defined anew, so it is looked up each time.
+        return operator_named(name)._handle.redispatch_boxed(keys, *given, **named)
+    finally:
+        set_tracer(tracer)
+
+
+def _count_unknown(
+    scopes: Sequence[Scope], name: str, keys: Any, given: Sequence[Any], named: dict[str, Any]
+) -> Any:
     """Any of our products that it calls are still ours."""
-    keys, is_dense = keys_below(keys)
-    scopes = in_force() if is_dense and not _thread.is_handling else ()
-    operator, handled_before = operator_named(name), _thread.handled  # It may be defined anew.
+    operator, handled_before = operator_named(name), _thread.handled
     result = operator.redispatch(keys, *given, **named)
     # Where one of PyTorch's own is made of other products, it has no more in secret.
     is_seen_through = _thread.handled > handled_before and unknown.is_pytorchs_own(name)
-    if scopes and not (is_seen_through or unknown.is_composite(name)):
+    if not (is_seen_through or unknown.is_composite(name)):
         reason, multiply_adds = unknown.arithmetic_of(operator, given, named, result)
         if multiply_adds:
             _count_fallback(scopes, _label(name), reason, multiply_adds, may_raise=True)
