@@ -11,6 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,9 +90,10 @@ def seconds_of(work: Callable[[], Any], rounds: int = 7) -> float:
 
 def gradient_of(model: Any, x: Any) -> Any:
     """One training step, but for the optimiser's. It gives one of the first layer's gradients."""
-    model.zero_grad()
     model.inner(x, labels=x).loss.backward()
-    return model.inner.model.layers[0].mlp.up_proj.weight.grad
+    gradient = model.inner.model.layers[0].mlp.up_proj.weight.grad
+    model.zero_grad()  # Or they would count towards the next work's memory.
+    return gradient
 
 
 def eager_work() -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
@@ -106,8 +108,12 @@ def eager_work() -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
         lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
         return each.inner.generate(prompt, **how, **wanted, **lengths).logits[0]
 
-    work = {"generate": lambda: generate(model), "training step": lambda: gradient_of(model, x)}
-    return work, {"generate": generate(wide, 1), "training step": gradient_of(wide, x)}
+    work, exact = {"generate": lambda: generate(model)}, {"generate": generate(wide, 1)}
+    # On an H100, the host sets the pace of the first, and the card that of the second.
+    for batch in (x, torch.randint_like(x.repeat(4, 1), 30000)):
+        name = f"training step on {batch.numel()} tokens"
+        work[name], exact[name] = partial(gradient_of, model, batch), gradient_of(wide, batch)
+    return work, exact
 
 
 def linear_seconds() -> float:
