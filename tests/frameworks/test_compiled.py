@@ -113,6 +113,64 @@ def test_a_gated_pair_is_one_kernel(torch, device, compiled, form):
     assert epilogue.endswith("multiply") and (form == "glu" or epilogue == "gelu multiply")
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_small_products_of_one_input_share_a_kernel(torch, device, compiled, dynamic):
+    query, key, value = (torch.nn.Linear(16, n, device=device) for n in (32, 8, 8))
+    x = torch.randn(2, 5, 16, device=device)
+    epilogues = compiled(lambda x: query(x).sum() + key(x).relu() @ value(x).mT, x, dynamic=dynamic)
+    assert len(epilogues) == (4 if dynamic else 3)  # A size that may grow is not known to be small.
+
+
+def scores_of(q, k):
+    return (q.float().transpose(1, 2) * 0.5) @ (k.float().permute(0, 2, 3, 1) * -3)
+
+
+WIDENED = {
+    "scores": (scores_of, True),
+    "router": (lambda q, k: (q.float() @ k[0, 0].float().t()).sigmoid(), True),
+    "addend": (lambda q, k: q[0, 0, 0, 0].float().addmm(q[0, 0].float(), k[0, 1].float().T), True),
+    "one side": (lambda q, k: q.float() @ k.float().exp().mT, False),
+    "two types": (lambda q, k: q.float() @ k.sign().bfloat16().float().mT, False),
+    "no scale": (lambda q, k: (q.float() * 0) @ (k / 0).float().mT, False),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_operands_that_were_widened_are_read_as_they_are(
+    torch, device, compile_model, monkeypatch, dynamic
+):
+    from portable_gemm.frameworks.torch.graphs import operators
+
+    def model(inputs):
+        return [each(*x) for (each, _), x in zip(WIDENED.values(), inputs, strict=True)]
+
+    seen, values_of = [], operators.values_of
+    monkeypatch.setattr(operators, "values_of", lambda *x: seen.append(x[0][0]) or values_of(*x))
+    inputs = [[torch.randn(3, 5, 2, 8, device=device).half() for _ in "qk"] for _ in WIDENED]
+    got = compile_model(model, dynamic=dynamic)(inputs)
+    torch.testing.assert_close(got, model(inputs), atol=1e-4, rtol=1e-5, equal_nan=True)
+    narrow = {a.data_ptr() for a in seen if a.dtype == torch.float16}
+    assert [q.data_ptr() in narrow for q, _ in inputs] == [x for _, x in WIDENED.values()]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("target, dtype", [("gfx90a", "float16"), ("sm75", "bfloat16")])
+def test_widened_operands_lose_nothing_on_any_card(torch, compile_model, target, dtype):
+    """One card flushes f16's subnormals, and the other would warn that bf16 is slow."""
+    x = torch.full((32, 32), 2.0**-20, dtype=getattr(torch, dtype))
+    with pg.use(target=target):
+        got = compile_model(lambda x: x.float() @ x.float())(x)
+    assert (got == 32 * 2.0**-40).all()
+
+
+def test_inductors_softmax_keeps_its_mask(torch, device, compiled, request):
+    x, mask = torch.randn(2, 2, 8, 8, device=device)
+    epilogues = compiled(lambda x, mask: (x @ x / 4 + mask).softmax(-1), x, mask)
+    assert epilogues == [
+        "" if request.node.callspec.params["compile_model"] == "inductor" else "divide add"
+    ]
+
+
 def test_convnexts_block(torch, device, compiled):
     nn = torch.nn
     layers = nn.LayerNorm(8), nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 8)

@@ -73,7 +73,7 @@ def _digest_of_source() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def _decompositions() -> dict[Any, Callable[..., Any]]:
+def _decompositions() -> Any:
     """Inductor's own, which would spell some thin products out as sums, but for those."""
     products = aten.mm, aten.bmm, aten.addmm, aten.baddbmm
     table = select_decomp_table()

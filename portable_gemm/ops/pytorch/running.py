@@ -46,6 +46,10 @@ def for_backward_pass(choice: Choice, a: Any, b: Any) -> tuple[Any, Any]:
 
     Gradients in f16 are often subnormal, and a model that loses them does not converge.
     """
-    if a.dtype == torch.float16 and Place(choice, "ab", (a, b)).location.target.flushes_subnormals:
-        return a.bfloat16(), b.bfloat16()
-    return a, b
+    return (a.bfloat16(), b.bfloat16()) if flushes_subnormals(choice, a) else (a, b)
+
+
+def flushes_subnormals(choice: Choice, operand: Any) -> bool:
+    if operand.dtype != torch.float16:
+        return False
+    return Place(choice, "a", [operand]).location.target.flushes_subnormals

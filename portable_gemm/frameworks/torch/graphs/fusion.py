@@ -17,7 +17,8 @@ from portable_gemm.frameworks.torch.graphs.nodes import (
     same_sizes,
     value_of,
 )
-from portable_gemm.frameworks.torch.graphs.operators import PRODUCT
+from portable_gemm.frameworks.torch.graphs.operands import before_flattening, narrowed
+from portable_gemm.frameworks.torch.graphs.operators import PRODUCT, WAS_WIDE
 from portable_gemm.frameworks.torch.graphs.products import read_product, split_in_two
 from portable_gemm.frameworks.torch.graphs.regions import Axes, Region, find_region
 from portable_gemm.frameworks.torch.graphs.strides import Layouts, restore_strides
@@ -72,6 +73,8 @@ class _Kernel:
         settings = _epilogue_settings(expression, types)
         if first.window:
             settings |= first.window | {"channels_last": True}
+        if not region.products[1:] and (narrow := narrowed(first, self._emit)):
+            first, settings = narrow, settings | WAS_WIDE
         inputs = [self._as_kernels(_source_of(node), axes) for node, axes in region.inputs]
         second = [x for each in region.products[1:] for x in (self._as_b(each.b), each.bias)]
         c = first.c and self._as_kernels(first.c, None)
@@ -116,6 +119,10 @@ class _Kernel:
     def _split(self, node: Node) -> Node:
         if not (view := self._region.split):
             return node
+        # The kernel takes two batch axes with any strides, such as attention's heads have.
+        batch = value_of(view).shape[:-2]
+        if self._axes == 3 and len(batch) == 2 and (source := before_flattening(node, batch)):
+            return source
         leading = view.args[1][: 1 - self._axes]
         return self._emit(aten.reshape.default, node, [*leading, *self._emit.sizes(node, 1)])
 

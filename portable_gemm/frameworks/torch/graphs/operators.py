@@ -15,15 +15,24 @@ from portable_gemm.ops.call import each_result
 from portable_gemm.ops.pytorch.arguments import SCHEMA, values_of
 from portable_gemm.ops.pytorch.definitions import Definition, defined
 from portable_gemm.ops.pytorch.operators import LIBRARY, fake_results
-from portable_gemm.ops.pytorch.running import choice_for, for_backward_pass, is_in_backward_pass
+from portable_gemm.ops.pytorch.running import (
+    choice_for,
+    flushes_subnormals,
+    for_backward_pass,
+    is_in_backward_pass,
+)
 from portable_gemm.ops.pytorch.settings import as_text, from_text
 from portable_gemm.planning.problem import A, B
 from portable_gemm.runtime.selection import Choice
+
+WAS_WIDE = {"precision": "ieee"}  # The setting of a product that the model has in f32.
 
 
 def _run(name: str, tensors: Any, numbers: Any, slots: str, settings: str) -> list[Any]:
     values, scopes = values_of(tensors, numbers, slots), [x for x in in_force() if x.choice]
     choice = (scopes and scopes[-1].choice) or choice_for(values[A])
+    if "ieee" in settings and flushes_subnormals(choice, values[A]):
+        values[A], values[B] = values[A].float(), values[B].float()
     if scopes and (precision := scopes[-1].precision_for(values[A].dtype)):
         settings = _with_precision(settings, precision)
     definition = defined(name, settings)

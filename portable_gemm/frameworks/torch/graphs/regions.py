@@ -5,14 +5,23 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from portable_gemm.frameworks.torch.graphs import pointwise
-from portable_gemm.frameworks.torch.graphs.nodes import RESHAPES, aten, same_sizes, value_of
+from portable_gemm.frameworks.torch.graphs.nodes import (
+    RESHAPES,
+    aten,
+    packet_of,
+    same_sizes,
+    value_of,
+)
 from portable_gemm.frameworks.torch.graphs.products import GraphProduct, can_pair, read_product
 
 LOOK_AHEAD = 200  # Nodes. It keeps the search linear in the graph's size.
 MOST_INPUTS = 4  # Each takes registers from the sums.
 MOST_STEPS = 48
+SMALL_RESULT = 1 << 20  # Elements. A product with no more leaves a large card partly idle.
+_START_A_SOFTMAX = "aten.amax", "prims.prepare_softmax_online"  # PyTorch 2.4 lacks the second.
 
 # The axis of the kernel's result that each of a node's axes is. None is the product's own shape,
 # where the kernel's result has the rows split into several axes.
@@ -60,10 +69,18 @@ class Region(NamedTuple):
 
 
 def find_region(product: GraphProduct) -> Region:
-    alone = _cut(_Growth([product]).region())
+    alone = _cut(_short_of_a_softmax(_Growth([product]).region()))
     assert alone
-    pairs = (_cut(_Growth([product, other]).region()) for other in _siblings(product))
-    return next((pair for pair in pairs if pair and pair.is_gated), alone)
+    regions = (_cut(_Growth([product, other]).region()) for other in _siblings(product))
+    pairs = [pair for pair in regions if pair]
+    worthwhile = [pair for pair in pairs if pair.is_gated] or (pairs if _is_small(product) else [])
+    return worthwhile[0] if worthwhile else alone
+
+
+def _is_small(product: GraphProduct) -> bool:
+    """Two such gain from sharing a launch, as attention's keys and values do."""
+    elements = value_of(product.node).numel()
+    return not product.window and statically_known_true(elements <= SMALL_RESULT)
 
 
 def _following(node: Node) -> Iterator[Node]:
@@ -78,6 +95,16 @@ def _following(node: Node) -> Iterator[Node]:
 def _siblings(product: GraphProduct) -> Iterator[GraphProduct]:
     alike = (read_product(x) for x in _following(product.node) if x.target is product.node.target)
     return (other for other in alike if other and can_pair(product, other))
+
+
+def _short_of_a_softmax(region: Region) -> Region:
+    """Inductor's softmax takes in a scale and a mask for nothing, and never writes the mask out."""
+    users = (user for member in region.members for user in member.node.users)
+    if not any(str(packet_of(user)) in _START_A_SOFTMAX for user in users):
+        return region
+    return region._replace(
+        members=[x for x in region.members if x.origin is region.products[0].node]
+    )
 
 
 def _cut(region: Region) -> Region | None:
@@ -100,7 +127,7 @@ def _is_worth_writing(region: Region) -> bool:
     return (
         all(value_of(x).is_floating_point() for x in results)
         and all(value_of(x).element_size() <= size for x in inner)
-        and len(inner) <= 1
+        and len(inner) <= (1 if region.is_gated else len(region.products))
         and len(results) <= len(region.products) + 1
     )
 
