@@ -125,6 +125,7 @@ def test_the_transforms(case):
     for transformed in (
         lambda f: func.grad(loss_of(f), every)(*tensors),
         lambda f: func.jvp(f, tensors, tangents),
+        lambda f: func.jvp(lambda *x: func.jvp(f, x, tangents)[1], tensors, tangents),
         lambda f: func.vmap(f, -1)(*stacked),
         lambda f: func.vmap(func.grad(loss_of(f), every), only_first)(stacked[0], *tensors[1:]),
         lambda f: func.functionalize(f)(*tensors),
@@ -136,6 +137,11 @@ def test_a_mapped_product_is_one_launch(launches):
     x, w = torch.randn(6, 8), torch.randn(8, 4)
     assert_close(torch.func.vmap(pg.gemm, (0, None))(x, w), x @ w)
     assert len(launches) == 1
+
+
+def test_an_empty_batch_may_be_mapped():
+    x, w = torch.randn(6, 8), torch.randn(8, 4)
+    assert torch.vmap(lambda bias: pg.gemm(x, w, bias=bias))(torch.randn(0, 4)).shape == (0, 6, 4)
 
 
 def test_forward_mode_and_a_hessian():

@@ -26,6 +26,9 @@ def batched(
     is_one_product = mapped & operands and mapped <= operands | alike and is_whole_pair
     if isinstance(definition, Gemm) and is_one_product:
         return _as_one_product(apply, values, mapped, operands, alike)
+    if not size:  # One entry of zeros gives the results' shapes.
+        zeros = [x.sum(0, dtype=x.dtype) if slot in mapped else x for slot, x in enumerate(values)]
+        return [result[None][:0] for result in apply(zeros)]
     entries = (
         [x[i] if slot in mapped else x for slot, x in enumerate(values)] for i in range(size)
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.call import SCALAR_NAMES, each_result
@@ -39,7 +40,7 @@ def _is_transformed(tensors: Sequence[Tensor]) -> bool:
     """`functionalize` takes operators as they are, and no autograd.Function."""
     if any(map(torch._C._functorch.is_functionaltensor, tensors)):
         return False
-    is_forward_mode = torch.autograd.forward_ad._current_level >= 0
+    is_forward_mode = forward_ad._current_level >= 0
     return bool(is_forward_mode or torch._C._are_functorch_transforms_active())
 
 
@@ -71,8 +72,8 @@ def _remember(ctx: Any, name: str, given: Arguments) -> list[Tensor]:
     return as_arguments(values, "").tensors
 
 
-def _derivatives(ctx: Any) -> Derivatives:
-    values = values_of(ctx.saved_tensors, ctx.given.numbers, ctx.given.slots)
+def _derivatives(ctx: Any, tensors: Sequence[Tensor]) -> Derivatives:
+    values = values_of(tensors, ctx.given.numbers, ctx.given.slots)
     return Derivatives(defined(ctx.name, ctx.given.settings), values, apply)
 
 
@@ -80,7 +81,7 @@ def _gradients(ctx: Any, of_results: Sequence[Tensor], needed: Sequence[bool]) -
     slots = tensor_slots(ctx.given.slots)
     wanted = [slot for slot, is_needed in zip(slots, needed, strict=True) if is_needed]
     with pinned(ctx.choice):
-        return [*map(_derivatives(ctx).gradients(of_results, wanted).get, slots)]
+        return [*map(_derivatives(ctx, ctx.saved_tensors).gradients(of_results, wanted).get, slots)]
 
 
 def _set_up(name: str, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -130,12 +131,11 @@ class _Transformable(torch.autograd.Function):
         of_values = values_of(tangents, [None] * len(ctx.given.numbers), ctx.given.slots)
         if any(x is not None for x in of_values[-2:]):
             raise ArgumentError("alpha and beta cannot have tangents; scale a or c instead")
-        with pinned(ctx.choice):
-            found = _derivatives(ctx).tangents(of_values)
-        like = ctx.saved_tensors[0]
-        return tuple(
-            _tangent(x, like, *result) for x, result in zip(found, ctx.results, strict=True)
-        )
+        # PyTorch turns forward mode off here, so an outer level would take these for constants.
+        with pinned(ctx.choice), forward_ad._set_fwd_grad_enabled(True):
+            primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+            found = zip(_derivatives(ctx, primals).tangents(of_values), ctx.results, strict=True)
+            return tuple(_tangent(x, primals[0], *result) for x, result in found)
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[Any], rest: _Rest, *tensors: Tensor) -> Any:
