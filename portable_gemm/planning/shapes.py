@@ -15,10 +15,15 @@ def result_shape(a: View, b: View) -> tuple[int, ...]:
     if a_k != b_k and a.type.per_unit == b.type.per_unit:
         raise _mismatch(a, b, f"a's {a_k} columns must equal b's {b_k} rows")
     batch: list[int] = []
-    for x, y in itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1):
-        if x != y and 1 not in (x, y):
+    for pair in itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1):
+        # A symbolic size that depends on data cannot be compared with 1, so it is asked last.
+        x, y = sorted(pair, key=lambda size: type(size) is int and size == 1)
+        if (type(y) is int and y == 1) or x == y or y == 1:
+            batch.insert(0, x)
+        elif x == 1:
+            batch.insert(0, y)
+        else:
             raise _mismatch(a, b, "each pair of batch sizes must be equal, or hold a 1")
-        batch.insert(0, y if x == 1 else x)
     return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 

@@ -258,6 +258,66 @@ def test_results_are_apart_and_changes_in_place_keep_their_order(torch, compile_
     assert got[0].data_ptr() != got[1].data_ptr()
 
 
+def test_a_copy_that_is_changed_in_place_is_a_copy(torch, compiled):
+    def model(x, w, index):
+        y = torch.nn.functional.conv2d(x, w)
+        changed = y.clone()
+        changed[index] = 100.0
+        return changed - y, x.as_strided((2,), (1,)) + 1
+
+    compiled(model, torch.randn(2, 8, 4, 4), torch.randn(8, 8, 4, 4), torch.tensor([0]))
+
+
+@pytest.mark.filterwarnings("ignore:.*complex operators")
+def test_views_that_depend_on_memory(torch, compiled):
+    def model(x, w, image, weight):
+        first, second = (x @ w).chunk(2, -1)
+        pairs = torch.nn.functional.conv2d(image, weight).view(2, 8, 4, 2, 2)
+        seen = second.unsqueeze(0).as_strided((2, 2), (8, 1)) + first[:2, :2]
+        return seen, torch.view_as_real(torch.view_as_complex(pairs) * 1j)
+
+    shapes = (4, 8), (8, 8), (2, 8, 4, 4), (8, 8, 1, 1)
+    if torch.__version__ >= "2.6":  # PyTorch 2.4's Inductor gets it wrong by itself.
+        compiled(model, *map(torch.randn, shapes))
+    torch.compiler.reset()  # Without as_strided, Inductor may lay values out as it likes.
+    compiled(lambda *x: model(*x)[1] * 2, *map(torch.randn, shapes))
+
+
+@pytest.mark.parametrize("compile_model", ["eager"], indirect=True)
+def test_random_draws_keep_their_order(torch, compile_model):
+    def model(x, w, v):
+        return torch.nn.functional.dropout(x @ w), torch.rand(4, 8), x @ v
+
+    inputs, results = torch.randn(3, 8, 8).unbind(), []
+    for each in (model, compile_model(model)):
+        torch.manual_seed(0)
+        results.append(each(*inputs))
+    torch.testing.assert_close(*results)
+
+
+def test_a_batch_whose_size_depends_on_data(torch, compiled):
+    def model(x, w, kept):
+        rows = x[kept]
+        return (rows @ w).relu().sum(0), (rows @ rows.mT).sum(0)
+
+    if torch.__version__ < "2.6":
+        pytest.skip("this version's own compiler cannot")
+    compiled(model, torch.randn(4, 2, 8), torch.randn(8, 8), torch.tensor([1, 0, 1, 1]).bool())
+
+
+def test_a_graph_that_was_compiled_before_comes_from_inductors_cache(torch, tmp_path, monkeypatch):
+    import portable_gemm.torch  # noqa: F401
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    x, counts = torch.randn(8, 8), torch._dynamo.utils.counters["inductor"]
+    before = counts["fxgraph_cache_hit"]
+    for _ in range(2):
+        torch.compiler.reset()
+        got = torch.compile(lambda x: (x @ x).relu(), backend="portable_gemm")(x)
+        torch.testing.assert_close(got, (x @ x).relu())
+    assert counts["fxgraph_cache_hit"] - before == (torch.__version__ >= "2.6")
+
+
 def test_the_strides_of_a_single_pixel_are_restored(torch, compiled):
     first, second = torch.nn.Conv2d(1, 8, 7), torch.nn.PixelShuffle(2)
     compiled(lambda x: second(first(x).relu()).view(2, -1), torch.randn(2, 1, 7, 7))

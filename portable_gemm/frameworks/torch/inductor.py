@@ -12,13 +12,19 @@ import torch
 from torch._inductor import config, ir
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.decomposition import select_decomp_table
-from torch._inductor.lowering import register_lowering
+from torch._inductor.lowering import clone, register_lowering
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._triton import has_triton
 
 import portable_gemm
 from portable_gemm.frameworks.torch.graphs.fusion import fuse
-from portable_gemm.frameworks.torch.graphs.nodes import Builder, aten, packet_of, value_of
+from portable_gemm.frameworks.torch.graphs.nodes import (
+    READ_MEMORY,
+    Builder,
+    aten,
+    packet_of,
+    value_of,
+)
 from portable_gemm.frameworks.torch.graphs.norms import factor_and_bias
 from portable_gemm.frameworks.torch.graphs.products import DECOMPOSITIONS
 from portable_gemm.frameworks.torch.graphs.strides import Layouts, in_order
@@ -29,7 +35,7 @@ try:
 except ImportError:  # Before PyTorch 2.6, any function will do.
     CustomGraphPass = object
 
-_READ_MEMORY = (aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy, aten.resize)
+_NEED_A_DENSE_ROW = aten.view_as_complex.default, aten.view.dtype
 _CHANNELS_LAST = [0, 2, 3, 1]
 _NORM = aten._native_batch_norm_legit_no_training.default
 
@@ -73,12 +79,18 @@ def _digest_of_source() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def _decompositions() -> Any:
+class _Table(dict[Any, Callable[..., Any]]):
+    def __reduce__(self) -> Any:
+        """Inductor pickles it for its caches' key, and keeps nothing if that fails."""
+        return _decompositions, ()
+
+
+def _decompositions() -> _Table:
     """Inductor's own, which would spell some thin products out as sums, but for those."""
     products = aten.mm, aten.bmm, aten.addmm, aten.baddbmm
     table = select_decomp_table()
     kept = {x: rule for x, rule in table.items() if getattr(x, "overloadpacket", x) not in products}
-    return kept | DECOMPOSITIONS | {_NORM: functools.partial(_folded_norm, table[_NORM])}
+    return _Table(kept | DECOMPOSITIONS | {_NORM: functools.partial(_folded_norm, table[_NORM])})
 
 
 def _folded_norm(usual: Callable[..., Any], x: Any, *given: Any) -> Any:
@@ -93,19 +105,19 @@ class _InductorLayouts(Layouts):
     """Inductor's own kernels take any strides, and it lays a value out as its reader asks."""
 
     def __init__(self, graph: Graph) -> None:
-        self._reads_memory = any(packet_of(node) in _READ_MEMORY for node in graph.nodes)
+        self._reads_memory = any(packet_of(node) in READ_MEMORY for node in graph.nodes)
 
     def in_order(self, emit: Builder, node: Node, order: list[int]) -> Node:
-        return emit(IN_ORDER, node, order)
+        return emit(IN_ORDER, node, order, False)
 
     def as_image(self, emit: Builder, node: Node) -> Node:
         """Channels that are not whole vectors are copied by our kernel in any case."""
         channels = value_of(node).shape[1]
         is_ragged = isinstance(channels, int) and channels < 8
-        return node if is_ragged else self.in_order(emit, node, _CHANNELS_LAST)
+        return node if is_ragged else emit(IN_ORDER, node, _CHANNELS_LAST, True)
 
     def takes_any_strides(self, node: Node) -> bool:
-        if self._reads_memory:
+        if self._reads_memory or node.target in _NEED_A_DENSE_ROW:
             return super().takes_any_strides(node)
         if node.op == "output":  # From PyTorch 2.6 on, Inductor restores these itself.
             return "original_output_strides" in node.meta
@@ -113,12 +125,15 @@ class _InductorLayouts(Layouts):
         return is_pytorchs or node.target is operator.getitem
 
 
-def _ask_for_order(x: Any, order: Sequence[int]) -> Any:
+def _ask_for_order(x: Any, order: Sequence[int], is_only_read: bool) -> Any:
+    """Inductor takes the result for a new tensor, which its user may change in place."""
     ranks = [len(order) - 1 - list(order).index(axis) for axis in range(len(order))]
-    return ir.ExternKernel.require_stride_order(x, ranks)
+    return ir.ExternKernel.require_stride_order(x if is_only_read else clone(x), ranks)
 
 
-LIBRARY.define("in_order(Tensor x, int[] order) -> Tensor")
-LIBRARY.impl("in_order", lambda x, order: in_order(x.clone(), order), "CompositeExplicitAutograd")
+LIBRARY.define("in_order(Tensor x, int[] order, bool is_only_read) -> Tensor")
+LIBRARY.impl(
+    "in_order", lambda x, order, _: in_order(x.clone(), order), "CompositeExplicitAutograd"
+)
 IN_ORDER = torch.ops.portable_gemm.in_order.default
 register_lowering(IN_ORDER, type_promotion_kind=None)(_ask_for_order)

@@ -10,6 +10,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
 RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
+# What these give depends on how their argument lies in memory.
+READ_MEMORY = (aten.as_strided, aten.as_strided_scatter, aten.as_strided_copy, aten.resize)
 CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 

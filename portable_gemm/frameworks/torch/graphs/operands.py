@@ -18,7 +18,7 @@ from portable_gemm.frameworks.torch.graphs.nodes import (
 from portable_gemm.frameworks.torch.graphs.products import GraphProduct
 
 _REARRANGING = (aten.permute, aten.transpose, aten.t, aten.expand, aten.unsqueeze, aten.clone)
-_SCALES = 2.0**-16, 2.0**16  # Beyond these, scaling late might overflow where early did not.
+_SCALES = 2.0**-16, 2.0**16  # Within these, scaling late keeps all f16's sums in f32's range.
 
 
 class _Widened(NamedTuple):

@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from portable_gemm.frameworks.torch.graphs.nodes import (
     CASTS,
+    READ_MEMORY,
     RESHAPES,
     Builder,
     aten,
@@ -131,6 +132,13 @@ def _half_of(product: GraphProduct, steps: list[Node], index: int, emit: Builder
     return half
 
 
+def _is_memory_seen(view: Node) -> bool:
+    """Then it must stay a view of the whole."""
+    views = (x for x in view.users if getattr(x.target, "is_view", x.target is operator.getitem))
+    is_seen = any(x.op == "output" or packet_of(x) in READ_MEMORY for x in view.users)
+    return is_seen or any(map(_is_memory_seen, views))
+
+
 def _halves(whole: Node) -> dict[Node, int]:
     """Each node that is a half of its columns, with which one that is, if nothing else uses it."""
     *leading, columns = value_of(whole).shape
@@ -142,9 +150,7 @@ def _halves(whole: Node) -> dict[Node, int]:
         step = 1 if split else (*user.args, 1, 1, 1, 1)[4]
         start = user.args[1] * (columns // 2) if split else (*user.args, 0, 0)[2] or 0
         is_half = columns % 2 == 0 and same_sizes(value_of(user).shape, (*leading, columns // 2))
-        # A view that leaves the graph must stay one of the whole.
-        is_seen = any(x.op == "output" or x.target is aten.as_strided.default for x in user.users)
-        if not is_half or is_seen or step != 1 or start not in (0, columns // 2):
+        if not is_half or _is_memory_seen(user) or step != 1 or start not in (0, columns // 2):
             return {}
         halves[user] = start // (columns // 2)
     return halves if not split or len(split.meta["val"]) == 2 else {}

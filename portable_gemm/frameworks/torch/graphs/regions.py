@@ -92,6 +92,12 @@ def _following(node: Node) -> Iterator[Node]:
         yield node
 
 
+def _keeps_its_place(node: Node) -> bool:
+    """Random draws must stay in order, and an operator that is not PyTorch's may make some."""
+    is_known = getattr(node.target, "namespace", "aten") in ("aten", "prims", "portable_gemm")
+    return not is_known or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def _siblings(product: GraphProduct) -> Iterator[GraphProduct]:
     alike = (read_product(x) for x in _following(product.node) if x.target is product.node.target)
     return (other for other in alike if other and can_pair(product, other))
@@ -157,6 +163,8 @@ class _Growth:
             elif any(
                 x in self._members or x in self._dependent or x in self._inner for x in sources
             ):
+                if _keeps_its_place(node):  # It would have to wait for any later members.
+                    break
                 self._dependent.add(node)
         return Region(self._products, list(self._members.values()), self._split)
 
