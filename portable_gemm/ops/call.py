@@ -63,9 +63,8 @@ class Call:
         written = {slot: own for slot, own in operation.outputs.items() if given[slot]}
         self.guard = OverlapGuard(operation.names, given, written) if written else None
         self._results = [self._place.result(slot, views[slot]) for slot in operation.outputs]
-        slot, _, make = self._results[0]
-        is_usual = make and len(self._results) == 1 and not self.numbers
-        self._only_result = (slot, make) if is_usual else None
+        is_usual = len(self._results) == 1 and self._results[0][2] and not self.numbers
+        self._only_result = self._results[0] if is_usual else None
 
     def with_rows(self, arrays: Sequence[Any], rows: int) -> "Call":
         """The loaded Call for arrays that differ only in their rows, which its plan must serve."""
@@ -115,7 +114,7 @@ class Call:
             pointers[-1] = _packed(compute, "beta", pointers[-1], pointers[-1] or values[-1])
         pointers.append(0)  # For the scratch memory.
         if self._only_result:  # The usual call spares the loops.
-            slot, make = self._only_result
+            slot, _, make = self._only_result
             result, pointers[slot] = make()
             self._launch(pointers)
             return result

@@ -102,6 +102,7 @@ FAKES = {
             forward_ad=Namespace(_current_level=-1, unpack_dual=lambda x: Namespace(tangent=None))
         ),
         empty=empty_tensor,
+        is_grad_enabled=lambda: True,
         float16=np.float16,
         uint8=np.uint8,
         complex64=np.complex64,
