@@ -20,16 +20,20 @@ PG_DEVICE void produce(const Arguments& args) {
   const u32 rank = cluster_rank(), rank_m = rank % P::CLUSTER_M, rank_n = rank / P::CLUSTER_M;
   // Masks of ranks, which run along m first.
   constexpr u16 FIRST_COLUMN = (1 << P::CLUSTER_M) - 1;
-  constexpr u16 FIRST_ROW = ((1 << CLUSTER_BLOCKS) - 1) / FIRST_COLUMN;
-  const u16 same_rows = FIRST_ROW << rank_m, same_columns = FIRST_COLUMN << rank_n * P::CLUSTER_M;
+  [[maybe_unused]] constexpr u16 FIRST_ROW = ((1 << CLUSTER_BLOCKS) - 1) / FIRST_COLUMN;
+  const u16 same_columns = FIRST_COLUMN << rank_n * P::CLUSTER_M;
   Work work = locate_work<P>(args, first_index(args), rank);
   wait_for_earlier_kernels();
   const auto alpha = args.alpha.get<Epilogue::Compute>();
   Ring<P::STAGES> ring;
   for (s64 index = first_index(args); index < args.end_work;) {
     const s32 k_end = work.k + work.steps(P::TILE_K, alpha) * P::TILE_K;
+#ifdef PG_CONVOLUTION
+    const PatchLoader<P, P::A, decltype(args.patches)> a(args.a_maps[0], args.patches, work.m, args.m);
+#else
     const TileLoader<P, P::A, P::CLUSTER_N> a(args.a_maps, args.a.strides, work, work.m, args.m,
-                                              rank_n, same_rows);
+                                              rank_n, FIRST_ROW << rank_m);
+#endif
     const TileLoader<P, P::B, P::CLUSTER_M> b(args.b_maps, args.b.strides, work, work.n, args.n,
                                               rank_m, same_columns);
     PG_ROLLED for (s32 k = work.k; k < k_end; k += P::TILE_K, ring.advance()) {

@@ -126,18 +126,23 @@ struct TileWriter {
   // For what TMA cannot store: each lane stores RUN neighbours from every row.
   PG_DEVICE void store_by_lanes(int buffer, const Place& corner, int width) const {
     constexpr int RUN = smaller(Epilogue::RESULT_WIDTH, COLUMNS / WAVE);
-    const Matrix& d = epilogue.args.d;
+    const auto d = epilogue.result();
+    // Where rows lie unevenly, each lane finds the way from one to the next, and tells the others.
+    constexpr bool IS_EVEN = same_type<decltype(d), const Matrix>;
+    const u32 own_step = d.rows_down(corner.row + lane % ROWS, 1);
     const int rows = within(epilogue.args.m - corner.row, ROWS);
     PG_UNROLL for (int start = 0; start < COLUMNS; start += WAVE * RUN) {
       const u32 column = start + lane * RUN;
-      if (column >= within(epilogue.args.n - corner.column, width)) break;
+      const bool is_inside = column < within(epilogue.args.n - corner.column, width);
+      if (IS_EVEN && !is_inside) break;
       Pack<Result, RUN> values[ROWS];
       PG_UNROLL for (int row = 0; row < ROWS; ++row) {
         values[row] = load_shared<Result, RUN>(buffer + offset(row, column));
       }
       char* address = d.at(corner) + column * d.strides.column;
-      PG_UNROLL for (int row = 0; row < ROWS; ++row, address += d.strides.row) {
-        if (row < rows) store_global(address, values[row]);
+      PG_UNROLL for (int row = 0; row < ROWS; ++row) {
+        if (is_inside && row < rows) store_global(address, values[row]);
+        address += (IS_EVEN ? 1 : shuffle(own_step, row)) * d.strides.row;
       }
     }
   }

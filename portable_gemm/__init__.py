@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from portable_gemm.description.tracing import activate, epilogue
     from portable_gemm.errors import Error
     from portable_gemm.lowering.source import lower
-    from portable_gemm.ops.conv2d import conv2d
+    from portable_gemm.ops.conv import conv2d, conv3d, conv_transpose2d
     from portable_gemm.ops.gemm import gemm, plan
     from portable_gemm.ops.kinds import gemm_array, gemm_planar
     from portable_gemm.runtime.selection import use
@@ -19,6 +19,8 @@ __all__ = [
     "Kernel",
     "activate",
     "conv2d",
+    "conv3d",
+    "conv_transpose2d",
     "epilogue",
     "gemm",
     "gemm_array",
@@ -37,7 +39,7 @@ _HOMES = {
     "Kernel": "description.kernel",
     "lower": "lowering.source",
     "use": "runtime.selection",
-    "conv2d": "ops.conv2d",
+    **dict.fromkeys(("conv2d", "conv3d", "conv_transpose2d"), "ops.conv"),
     **dict.fromkeys(("activate", "epilogue"), "description.tracing"),
     **dict.fromkeys(("gemm", "plan"), "ops.gemm"),
     **dict.fromkeys(("gemm_array", "gemm_planar"), "ops.kinds"),

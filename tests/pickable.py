@@ -41,14 +41,15 @@ def pickable_kernels(target: Target) -> Iterator[Kernel]:
     families = {"specialised": [], "warp": []}
     for kernel in _all_kernels(target):
         schedule = fit(kernel, target)
-        is_many = schedule.specialised or (schedule.is_lean and kernel.kind == "plain")
+        is_many = schedule.specialised or schedule.is_lean
         if is_many and not _is_near_the_limit(schedule):
             families[kernel.pipeline].append(kernel)
         else:
             yield kernel
     for kernels in families.values():
         for is_pair in (False, True):
-            yield from each_tile_once(x for x in kernels if x.pair == is_pair)
+            for kind in ("plain", "convolution"):
+                yield from each_tile_once(x for x in kernels if (x.pair, x.kind) == (is_pair, kind))
 
 
 def _is_near_the_limit(schedule):
@@ -70,7 +71,10 @@ def _all_kernels(target: Target) -> Iterator[Kernel]:
         yield from (x for x in kernels if not x.converts_first or (x.a, x.b) == ALONG_K)
     for element in (F16, BF16, F32):
         base = next(base_kernels(element, "convolution"))
-        inputs = "f32", "f32"
+        inputs, layouts = ("f32", "f32"), {"a": base.b, "b": base.a, "c": base.b}
+        for each in (base, replace(base, **layouts)):  # The second is for a filter's gradient.
+            yield from specialised_kernels(each, target)
+            yield from warp_kernels(each, target)
         for result in (base.c, f"{element}:column"):
             yield from warp_kernels(
                 replace(base, c=result, epilogue=_NORM, input_types=inputs), target

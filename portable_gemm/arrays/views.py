@@ -44,11 +44,12 @@ def dense_view(
     element: ElementType,
     shape: tuple[int, ...],
     column_major: bool = False,
-    channels_last: bool = False,
+    innermost: int | None = None,
 ) -> View:
+    """`innermost` is an axis that is to be contiguous, as channels are if they are last."""
     order = list(range(len(shape)))  # From the slowest axis to the fastest.
-    if channels_last or (column_major and len(shape) > 1):
-        order.append(order.pop(-3 if channels_last else -2))
+    if innermost or (column_major and len(shape) > 1):
+        order.append(order.pop(innermost or -2))
     strides, stride = [0] * len(shape), element.size
     for axis in reversed(order):
         strides[axis], stride = stride, stride * shape[axis]

@@ -261,10 +261,11 @@ def _check_layouts(kernel: Kernel) -> None:
         raise ArgumentError(
             f"packed types and interleaved layouts need kind 'plain', not {kernel.kind!r}"
         )
-    if kernel.kind == "convolution" and (
-        (a.layout, b.layout) != ("row", "column") or kernel.swap_operands
-    ):
-        raise ArgumentError("a convolution needs a row-major a and a column-major b, not swapped")
+    if kernel.kind == "convolution" and (a.row_major == b.row_major or kernel.swap_operands):
+        raise ArgumentError(
+            "a convolution needs a row-major a and a column-major b, or for its filter's gradient "
+            "the reverse, and no swap_operands"
+        )
     if kernel.converts_first and not may_convert_first(kernel):
         raise ArgumentError(
             "converts_first needs bf16 operands, precision 'f16', kind 'plain' and no interleaving"

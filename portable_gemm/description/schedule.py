@@ -433,7 +433,8 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
         f"at most {most_sums} sums in each thread": schedule.sums_per_lane <= most_sums,
         "a precision other than f16": kernel.precision != "f16",
         "operands of one width": schedule.a.type.bits == schedule.b.type.bits,
-        "kind 'plain'": kernel.kind == "plain",
+        "kind 'plain', or a 16-bit convolution whose cluster lies along m": kernel.kind == "plain"
+        or (kernel.kind == "convolution" and schedule.a.type.size == 2 and kernel.cluster[1] == 1),
         "no interleaved layout": all(operand.interleave == 1 for operand in operands(kernel)),
         "at least 2 stages": kernel.stages >= 2,
         "a and b aligned to 16 bytes": min(schedule.alignment[:2]) * schedule.a.type.size == 16,

@@ -28,6 +28,9 @@ struct Matrix {
     return address + (place.outer_batch * strides.outer_batch + place.row * strides.row +
                       place.inner_batch * strides.inner_batch + place.column * strides.column);
   }
+
+  // How many row strides lead that many rows down. They differ in a SpacedMatrix.
+  PG_DEVICE int rows_down(s64 /*from*/, int rows) const { return rows; }
 };
 
 // Where an element of an operand is. If it is not valid, zero is taken and memory is not touched.

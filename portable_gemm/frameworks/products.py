@@ -1,4 +1,4 @@
-"""One call of `gemm` or `conv2d` that a model makes, whichever framework it comes from."""
+"""One call of `gemm` or of a convolution that a model makes, whichever framework it comes from."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,13 +9,14 @@ from portable_gemm.ops.call import Call
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
 from portable_gemm.planning.options import Keywords
 from portable_gemm.planning.problem import OUT
+from portable_gemm.planning.window import FORMS
 from portable_gemm.runtime.selection import Choice
 
-ARRAY_NAMES = {"gemm": NAMES[:OUT], "conv2d": convolution.NAMES}
+ARRAY_NAMES = {"gemm": NAMES[:OUT], **dict.fromkeys(FORMS, convolution.NAMES)}
 
 
 class Product(NamedTuple):
-    operation: str  # gemm or conv2d.
+    operation: str  # gemm, or a form of convolution.
     arrays: tuple[Any, ...]  # In the order of ARRAY_NAMES; None for one that is absent.
     settings: dict[str, Any]  # The other keywords.
 
@@ -32,22 +33,25 @@ class Product(NamedTuple):
         return self._replace(arrays=tuple(x if x is None else change(x) for x in self.arrays))
 
     def run(self, choice: Choice) -> Any:
-        if self.operation == "conv2d":
-            return convolution.convolve(choice, self.arrays, convolution.Settings(**self.settings))
+        if self.operation in FORMS:
+            return convolution.convolve(choice, self.arrays, self.for_convolution())
         return dispatch(choice, *self._for_gemm())
 
     def planned(self, choice: Choice) -> Call:
         """The call, compiled but not run."""
-        if self.operation == "conv2d":
-            settings = convolution.Settings(**self.settings)
-            return convolution.find_convolution(choice, self.arrays, settings)[0]
+        if self.operation in FORMS:
+            return convolution.find_convolution(choice, self.arrays, self.for_convolution())[0]
         values, keywords = self._for_gemm()
         return find_call(choice, made_plain(values, keywords), keywords)[0]
 
     def multiply_adds(self, result: Any) -> int:
-        second = self.arrays[1].shape
-        depth = math.prod(second[1:]) if self.operation == "conv2d" else second[-2:][0]
-        return int(math.prod(result.shape) * depth)
+        first, second = self.arrays[0].shape, self.arrays[1].shape
+        if self.operation in FORMS:
+            return convolution.multiply_adds(self.operation, first, second, result.shape)
+        return int(math.prod(result.shape) * second[-2:][0])
+
+    def for_convolution(self) -> convolution.Settings:
+        return convolution.Settings(**self.settings, form=self.operation)
 
     def _for_gemm(self) -> tuple[tuple[Any, ...], Keywords]:
         keywords = dict(self.settings)

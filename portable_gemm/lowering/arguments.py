@@ -21,7 +21,7 @@ class Slide(NamedTuple):
     taps: int
     stride: int
     dilation: int
-    before: int  # Padding.
+    before: int  # Padding. Below zero, it passes over some of the image.
     after: int
 
     @property
@@ -29,18 +29,37 @@ class Slide(NamedTuple):
         return self.before + self.size + self.after
 
     @property
+    def reach(self) -> int:
+        """How many pixels the filter spans."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
     def outputs(self) -> int:
-        return (self.padded - (self.taps - 1) * self.dilation - 1) // self.stride + 1
+        return (self.padded - self.reach) // self.stride + 1
 
 
 class Patches(NamedTuple):
     """As device/tiles/patches.h describes them."""
 
-    strides: tuple[int, int, int]  # From image to image, down and along.
-    y: Slide
-    x: Slide
+    strides: tuple[int, ...]  # From image to image, and then along each axis.
+    slides: tuple[Slide, ...]
     channels: int
     span: tuple[int, int]  # Of the images' memory, as for a View.
+
+
+class Spacing(NamedTuple):
+    """As device/tiles/spacing.h describes it."""
+
+    sizes: tuple[int, ...]  # Of a phase, along each axis.
+    steps: tuple[int, ...]  # In rows: from image to image, and then along each axis.
+    is_transposed: bool = False  # Then it is the columns that lie apart.
+
+    def spread(self, row: int) -> int:
+        total = 0
+        for size, step in zip(self.sizes[::-1], self.steps[::-1], strict=False):
+            row, place = divmod(row, size)
+            total += place * step
+        return total + row * self.steps[0]
 
 
 class Scalar(NamedTuple):
@@ -75,8 +94,13 @@ MESSAGE = Signature(
 )
 
 
-def product_signature(kernel: Kernel, is_convolution: bool, maps: Sequence[int] = ()) -> Signature:
-    """With whatever more its epilogue needs, and so many tensor maps for A, B and the result."""
+def product_signature(
+    kernel: Kernel, axes: int, is_spaced: bool, maps: Sequence[int] = ()
+) -> Signature:
+    """With whatever more its epilogue needs, and so many tensor maps for A, B and the result.
+
+    `axes` are those of the image whose patches A is, if it is such.
+    """
     ports = (inputs_of(kernel) | results_of(kernel)).items()
     usual = {argument.name for argument in PRODUCT.arguments}
     kinds = (Kind(f"TensorMap {{}}[{count}]", f"{count * TENSOR_MAP_BYTES}s") for count in maps)
@@ -84,7 +108,9 @@ def product_signature(kernel: Kernel, is_convolution: bool, maps: Sequence[int] 
         PRODUCT.name,
         *map(Argument, ("a_maps", "b_maps", "d_maps"), kinds),
         *PRODUCT.arguments,
-        *[Argument("patches", Kind("Patches {}", "3q8i12I"))] * is_convolution,
+        *[Argument("patches", Kind(f"Patches<{axes}> {{}}", f"q{'q4i6I' * axes}3I4x"))]
+        * (axes > 0),
+        *[Argument("spacing", Kind("Spacing {}", "13I4x"))] * is_spaced,
         *(Argument(name, MATRIX if x else SCALAR) for name, x in ports if name not in usual),
         alignment=64 if maps else 8,
     )
@@ -96,13 +122,23 @@ def pack_scalar(compute: ElementType, scalar: Scalar) -> bytes:
 
 
 def patch_fields(patches: Patches) -> tuple[int, ...]:
-    strides, y, x, channels, _ = patches
-    slides = (n for each in (y, x) for n in (each.size, each.stride, each.before, each.dilation))
-    divisors = (n for value in (y.outputs, x.outputs, x.taps, channels) for n in _divisor(value))
-    return (*strides, *slides, *divisors)
+    (image_step, *steps), slides, channels, _ = patches
+    fields = [image_step]
+    for step, x in zip(steps, slides, strict=True):
+        fields += step, x.size, x.stride, x.before, x.dilation
+        fields += *_divisor(x.outputs), *_divisor(x.taps)
+    return *fields, *_divisor(channels)
+
+
+def spacing_fields(spacing: Spacing) -> tuple[int, ...]:
+    image_step, *steps = spacing.steps
+    axes = [(0, 1), *zip(steps, spacing.sizes, strict=True)][-3:]
+    # An axis of one pixel takes no step, which may then be too large to pack.
+    return *(n for step, size in axes for n in (step * (size > 1), *_divisor(size))), image_step
 
 
 def _divisor(value: int) -> tuple[int, int, int]:
     """(value, factor, shift), such that `n * factor >> shift` is `n // value` below 2^31."""
+    value = max(1, value)  # With 0, there is nothing to divide.
     shift = 31 + (value - 1).bit_length()
     return value, -(-(1 << shift) // value), shift

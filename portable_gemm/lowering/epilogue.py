@@ -18,6 +18,7 @@ class Access(NamedTuple):
 
     width: int
     repeats: str = "NOTHING"
+    is_spaced: bool = False
 
 
 Accesses = tuple[tuple[str, Access], ...]  # By name. An input that is not there is left out.
@@ -42,12 +43,14 @@ struct Epilogue {{
     {stores}
   }}
 
+  PG_DEVICE auto result() const {{ return {d}; }}
+
   template <class Site, class First>
   PG_DEVICE void write(const Site& site, const First& values) const {{
-    site.template write<Result, RESULT_WIDTH, /*INTERLEAVE=*/{interleave}>(args.d, values);
+    site.template write<Result, RESULT_WIDTH, /*INTERLEAVE=*/{interleave}>(result(), values);
   }}
 
-  // Those that repeat neither a row nor a column, each with the size of its elements.
+  // Those with a row of their own for each row in turn, each with the size of its elements.
   template <class Visit>
   PG_DEVICE void visit_whole_inputs(const Visit& visit) const {{{visits}}}
 }};"""
@@ -89,10 +92,11 @@ def epilogue_source(schedule: Schedule, accesses: Accesses) -> str:
         else:
             numbers.append(f"const Compute {name} = args.{identifier(port)}.get<Compute>();")
     stores = [
-        f"site.template write<{x}, {access[port].width}>(args.{identifier(port)}, results[{i}]);"
+        f"site.template write<{x}, {access[port].width}>({_matrix(port, access[port])}, "
+        f"results[{i}]);"
         for i, (port, x) in enumerate(results_of(kernel).items())
     ]
-    whole = {x: y for x, y in inputs.items() if y and access[x].repeats == "NOTHING"}
+    whole = {x: y for x, y in inputs.items() if y and access[x] == Access(access[x].width)}
     return _EPILOGUE.format(
         compute=device_name(schedule.compute),
         result=stored_name(schedule.result.type, schedule.planar),
@@ -104,13 +108,23 @@ def epilogue_source(schedule: Schedule, accesses: Accesses) -> str:
         steps="\n    ".join(_statements(expression)),
         given=",".join(given),
         visits="".join(f" visit(args.{identifier(x)}, {y.size}); " for x, y in whole.items()),
+        d=_matrix("d", access["d"]),
         stores="\n    ".join([*stores[1:], "return results[0];"]),
     )
 
 
+def is_spaced(accesses: Accesses) -> bool:
+    return any(access.is_spaced for _, access in accesses)
+
+
+def _matrix(port: str, access: Access) -> str:
+    plain = f"args.{identifier(port)}"
+    return f"SpacedMatrix{{{plain}, args.spacing}}" if access.is_spaced else plain
+
+
 def _read(port: str, stored: str, access: Access) -> str:
     # With beta = 0, c may hold anything, NaN included, so it must not be read.
-    arguments = f"args.{identifier(port)}" + ", !is_zero(beta)" * (port == "c")
+    arguments = _matrix(port, access) + ", !is_zero(beta)" * (port == "c")
     settings = f"Compute, {stored}, {access.width}, {access.repeats}"
     return f"\n        site.template read<{settings}>({arguments})"
 

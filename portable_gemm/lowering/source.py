@@ -16,7 +16,7 @@ from portable_gemm.description.signature import Signature
 from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
 from portable_gemm.lowering.arguments import MESSAGE, PROBE, PRODUCT, SENT_WORDS, product_signature
-from portable_gemm.lowering.epilogue import Accesses, epilogue_source, usual_accesses
+from portable_gemm.lowering.epilogue import Accesses, epilogue_source, is_spaced, usual_accesses
 from portable_gemm.lowering.traits import (
     constants,
     instruction_traits,
@@ -57,16 +57,17 @@ def lower(kernel: Kernel, target: str | os.PathLike[str]) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def lower_gemm(schedule: Schedule, accesses: Accesses = ()) -> Program:
+def lower_gemm(schedule: Schedule, accesses: Accesses = (), axes: int = 2) -> Program:
+    """`axes` are those of a convolution's image."""
     kernel, blocks = schedule.kernel, prod(schedule.kernel.cluster)
-    is_convolution = kernel.kind == "convolution"
-    k_major = schedule.a.row_major, not schedule.b.row_major  # These have maps for their edges.
-    maps = (*map(operator.lshift, schedule.members, k_major), 1) * schedule.specialised
-    signature = product_signature(kernel, is_convolution, maps)
-    tiles = [*_epilogue_tiles(kernel, is_convolution), "ring", "tile_order", "slices"]
+    axes *= kernel.kind == "convolution"
+    has_edge_maps = schedule.a.row_major and not axes, not schedule.b.row_major
+    maps = (*map(operator.lshift, schedule.members, has_edge_maps), 1) * schedule.specialised
+    signature = product_signature(kernel, axes, is_spaced(accesses), maps)
+    tiles = [*_epilogue_tiles(kernel, axes, accesses), "ring", "tile_order", "slices"]
     generated = [signature.declaration()]
     if schedule.specialised:
-        tiles += _SPECIALISED_TILES
+        tiles += [*_SPECIALISED_TILES, *["specialised_patches"] * bool(axes)]
         generated.append("#define PG_CLUSTER" + f" __cluster_dims__({blocks}, 1, 1)" * (blocks > 1))
     else:
         tiles += ["simt"] * (schedule.instruction.op_class == "simt") + list(WARP_TILES)
@@ -88,7 +89,7 @@ def lower_reduction(schedule: Schedule, run: Run | None = None, accesses: Access
     return lower_helper(
         schedule,
         accesses or usual_accesses(schedule, run),
-        "reduce",
+        ["reduce"],
         "split-K's reduction",
         types(Partial=stored_name(schedule.instruction.accumulator, schedule.planes == 2)),
         constants(RESULT_RUN=run.length),
@@ -99,26 +100,27 @@ def lower_reduction(schedule: Schedule, run: Run | None = None, accesses: Access
 def lower_helper(
     schedule: Schedule,
     accesses: Accesses,
-    entry: str,
+    entry: Sequence[str],
     subject: str,
     *members: str,
-    is_convolution: bool = False,
+    axes: int = 0,
     threads: int = HELPER_THREADS,
 ) -> Program:
-    """A kernel with no main loop that ends in this schedule's epilogue. `entry` names its file."""
-    signature = product_signature(schedule.kernel, is_convolution)
+    """A kernel with no main loop that ends in this schedule's epilogue. `entry` names its files."""
+    signature = product_signature(schedule.kernel, axes, is_spaced(accesses))
     common = types(Total=total_name(schedule)), constants(THREADS=threads)
     traits = struct("Product", *common, *members)
     generated = [signature.declaration(), traits, epilogue_source(schedule, accesses)]
-    tiles = _epilogue_tiles(schedule.kernel, is_convolution)
-    source = assemble(schedule.target, subject, tiles, generated, entry)
+    tiles = _epilogue_tiles(schedule.kernel, axes, accesses)
+    source = assemble(schedule.target, subject, tiles, generated, *entry)
     return Program(source, schedule.target, threads, signature, scalar_bytes=schedule.compute.size)
 
 
-def _epilogue_tiles(kernel: Kernel, is_convolution: bool) -> list[str]:
+def _epilogue_tiles(kernel: Kernel, axes: int, accesses: Accesses) -> list[str]:
     functions = ["activations"] * bool(kernel.activation or kernel.epilogue)
     functions += ["functions"] * bool(kernel.epilogue)
-    return ["arguments", *["patches"] * is_convolution, *functions, "epilogue"]
+    geometry = ["patches"] * bool(axes) + ["spacing"] * is_spaced(accesses)
+    return ["arguments", *["divisor"] * bool(geometry), *geometry, *functions, "epilogue"]
 
 
 def repack_tile(element: ElementType, way: str) -> tuple[int, int]:

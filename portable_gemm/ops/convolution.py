@@ -1,5 +1,6 @@
-"""`conv2d` as an operation, and the way to its Call."""
+"""Every form of convolution as an operation, and the way to its Call."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,18 +18,27 @@ from portable_gemm.ops.extras import plain_arrays
 from portable_gemm.ops.product import as_expected
 from portable_gemm.planning.convolution import (
     RESIDUAL,
+    Forward,
     W,
     X,
     has_even_pixels,
-    is_depthwise,
-    plan_convolution,
 )
 from portable_gemm.planning.extras import PAIRED_BIAS, extra_slots, is_pair, result_slots
+from portable_gemm.planning.filter_gradient import plan_filter_gradient
 from portable_gemm.planning.options import Options, parse_options
 from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.problem import BIAS, OUT
 from portable_gemm.planning.product import Planned
-from portable_gemm.planning.window import Window, parse_window
+from portable_gemm.planning.window import (
+    FORMS,
+    FORWARD,
+    OPERANDS,
+    TRANSPOSED,
+    WEIGHT,
+    Geometry,
+    Shape,
+    Window,
+)
 from portable_gemm.runtime.selection import Choice, Location
 
 NAMES = ("x", "w", "residual", "bias")
@@ -47,15 +57,53 @@ class Settings(NamedTuple):
     out_dtype: Any = None  # With an epilogue, one for each result.
     kernel: Kernel | None = None
     epilogue: Expression | None = None
+    form: str = "conv2d"  # One of FORMS. For a filter's gradient, `w` is that of the output.
+    output_padding: Any = 0
+    taps: Any = None
 
-    def window(self, image: tuple[int, ...], weight: tuple[int, ...]) -> Window:
-        return parse_window(image, weight, self.stride, self.padding, self.dilation, self.groups)
+    def shapes(self, x: Shape, w: Shape) -> tuple[Window, Shape]:
+        """The window, and the result's shape."""
+        return Geometry(*(getattr(self, name) for name in Geometry._fields)).shapes(x, w)
 
     def options(self) -> Options:
         types = self.out_dtype or (self.epilogue and (None,) * len(self.epilogue.results))
         return parse_options(
             self.activation, types, self.precision, None, self.kernel, self.epilogue
         )
+
+
+def multiply_adds(form: str, x: Shape, w: Shape, result: Shape) -> int:
+    """Each element of the forward convolution's output meets one filter."""
+    roles = {FORWARD: (result, w), TRANSPOSED: (x, w), WEIGHT: (w, result)}
+    output, weight = roles[FORMS[form][0]]
+    return int(math.prod(output) * math.prod(weight[1:]))
+
+
+def gradient_call(
+    settings: Settings, index: int, first: Any, second: Any, of_result: Any
+) -> tuple[tuple[Any, Any], Settings]:
+    """The operands and settings that give the gradient of a call's first or second operand."""
+    role, axes = FORMS[settings.form]
+    window, shape = settings.shapes(first.shape, second.shape)
+    if of_result.shape != shape:
+        raise ArgumentError(f"the gradient has shape {of_result.shape}; the result has {shape}")
+    # Each of the three arrays goes by the role that finds it.
+    known = dict(zip((*OPERANDS[role], role), (first, second, of_result), strict=True))
+    wanted, slides = OPERANDS[role][index], window.slides
+    strides, dilations = [x.stride for x in slides], [x.dilation for x in slides]
+    # Pixels past the last patch have a gradient too, so they must not be left to rounding.
+    spare = [(x.padded - x.reach) % x.stride if wanted == TRANSPOSED else 0 for x in slides]
+    changed = Settings(
+        strides,
+        [(x.before, max(0, x.after)) for x in slides],
+        dilations,
+        window.groups,
+        precision=settings.precision,
+        form=wanted.format(axes),
+        output_padding=[rest + max(0, -x.after) for rest, x in zip(spare, slides, strict=True)],
+        taps=[x.taps for x in slides] if wanted == WEIGHT else None,
+    )
+    return (known[OPERANDS[wanted][0]], known[OPERANDS[wanted][1]]), changed
 
 
 def convolve(choice: Choice, arrays: Sequence[Any], settings: Settings) -> Any:
@@ -83,7 +131,7 @@ def find_convolution(
         raise NeedsGradientError
     inputs = [extra_slots(expression)[x] for x in input_names(expression)] if expression else []
     for slot in (RESIDUAL, *inputs):
-        plain[slot] = _with_even_pixels(plain[slot])
+        plain[slot] = _with_even_pixels(plain[slot], FORMS[settings.form][1])
     return *call_for(choice, plain, _hashable(settings), lambda: Convolution(settings)), plain
 
 
@@ -92,57 +140,61 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if is_sequence else value
 
 
-def _with_even_pixels(residual: Any) -> Any:
+def _with_even_pixels(residual: Any, axes: int) -> Any:
     """The epilogue steps from pixel to pixel with one stride, so a cropped residual is copied."""
     view = view_of("residual", residual)
-    is_cropped = view and len(view.shape) > 1 and not has_even_pixels(view)
+    is_cropped = view and not has_even_pixels(view, axes)
     return dense_copy(residual) if is_cropped else residual
 
 
 class Convolution(Operation):
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, (self.role, self.axes) = settings, FORMS[settings.form]
         self.names = (*NAMES, "out", *extra_slots(settings.epilogue, "w"))
         self.outputs = dict.fromkeys(result_slots(settings.epilogue), RESIDUAL)
 
     def result_view(self, views: Sequence[Any], slot: int = OUT) -> View:
         x, w, settings = views[X], views[W], self.settings
-        window = settings.window(x.shape, w.shape)
+        _, shape = settings.shapes(x.shape, w.shape)
         options = settings.options()
         typing_rules.check_operands(x.type, w.type, options.precision)
         asked = options.result if slot == OUT else options.further_results[slot - len(self.names)]
-        shape = (*x.shape[:-3], w.shape[0], window.y.outputs, window.x.outputs)
         channels_last = settings.channels_last
         if channels_last is None:
-            channels_last = any(map(_is_channels_last, (x, w)))
+            channels_last = any(
+                is_channels_last(each.shape, each.strides, self.axes) for each in (x, w)
+            )
         element = asked or typing_rules.default_result(x.type)
-        return dense_view(element, shape, channels_last=channels_last)
+        return dense_view(element, shape, innermost=-self.axes - 1 if channels_last else None)
 
     def plan(self, views: Sequence[Any], location: Location) -> Planned:
-        x, w, settings = views[X], views[W], self.settings
-        wanted = w.shape[:1]
+        settings = self.settings
+        wanted = (views[OUT].shape[-self.axes - 1],)
         for slot in (BIAS, PAIRED_BIAS)[: 1 + is_pair(settings.epilogue)]:
             if views[slot] and views[slot].shape != wanted:
                 raise ArgumentError(
                     f"{self.names[slot]} has shape {views[slot].shape}; it needs one value per "
                     f"output channel: {wanted}"
                 )
-        window = settings.window(x.shape, w.shape)
-        return plan_convolution(views, window, settings.options(), Planner(location))
+        return self._plan(views, Planner(location))
 
     def general_plan(self, views: Sequence[Any], location: Location) -> Planned | None:
-        """Only a depthwise kernel is chosen by the image's size."""
-        window = self.settings.window(views[X].shape, views[W].shape)
-        if not is_depthwise(views[W], window):
+        if self.role == WEIGHT:  # No record of inference has one.
             return None
-        planner = Planner(location, is_general=True)
-        return plan_convolution(views, window, self.settings.options(), planner)
+        return self._plan(views, Planner(location, is_general=True))
+
+    def _plan(self, views: Sequence[Any], planner: Planner) -> Planned:
+        window, _ = self.settings.shapes(views[X].shape, views[W].shape)
+        given = views, window, self.settings.options(), planner
+        if self.role == WEIGHT:
+            return plan_filter_gradient(*given)
+        return Forward(*given).plan(self.role == TRANSPOSED)
 
 
-def _is_channels_last(view: View) -> bool:
-    """An array of one channel or one pixel is both, and counts as NCHW."""
+def is_channels_last(shape: Shape, strides: Shape, axes: int) -> bool:
+    """An array of one channel or one pixel is both, and counts as having its channels first."""
     channel, *others = (
         abs(stride) if extent > 1 else 0
-        for extent, stride in zip(view.shape[-3:], view.strides[-3:], strict=True)
+        for extent, stride in zip(shape[-axes - 1 :], strides[-axes - 1 :], strict=True)
     )
-    return 0 < channel < min(filter(None, others), default=0)
+    return bool(0 < channel < min(filter(None, others), default=0))

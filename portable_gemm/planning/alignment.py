@@ -75,7 +75,7 @@ def epilogue_accesses(schedule: Schedule, problems: Sequence[Problem], run: Run)
             width = _epilogue_width(matrix.as_rows(run.along_row), run.length)
             other = found.get(name, Access(width, repeats))
             repeats = repeats if repeats == other.repeats else "NOTHING"
-            found[name] = Access(min(width, other.width), repeats)
+            found[name] = Access(min(width, other.width), repeats, bool(matrix.spacing))
     return tuple(sorted(found.items()))
 
 

@@ -6,7 +6,8 @@ from portable_gemm.description.elements import TF32
 from portable_gemm.description.schedule import STORE_ROWS, VECTOR_BYTES, Schedule
 from portable_gemm.description.signature import Hole
 from portable_gemm.description.values import ceil_div
-from portable_gemm.lowering.arguments import SCALAR, patch_fields
+from portable_gemm.lowering.arguments import SCALAR, patch_fields, spacing_fields
+from portable_gemm.planning.im2col import im2col_layout
 from portable_gemm.planning.launch import TensorMaps, Use
 from portable_gemm.planning.problem import ALPHA, BETA, SCRATCH, Problem
 from portable_gemm.runtime.interface import TensorLayout
@@ -22,13 +23,15 @@ def product_values(problem: Problem, tile: tuple[int, int], slices: int = 1) -> 
     results = "d", *dict(problem.results)
     for name, matrix in {"a": problem.a, "b": problem.b, **problem.ends}.items():
         # Under parallel split-K, each slice's partial sums have outer batches of their own.
-        batch = outer * (slices if matrix.slot == SCRATCH else 1), inner
+        batch = outer * (max(1, slices) if matrix.slot == SCRATCH else 1), inner
         values[name] = Use(matrix, batch, name in results)
     for name, slot in (("alpha", ALPHA), *[("beta", BETA)] * bool(problem.c), *problem.inputs):
         if isinstance(slot, int):
             values[name] = Hole(slot, format=f"{SCALAR.packer.size}s")
     if problem.a.patches:
         values["patches"] = patch_fields(problem.a.patches)
+    if problem.d.spacing:
+        values["spacing"] = spacing_fields(problem.d.spacing)
     return values
 
 
@@ -55,6 +58,8 @@ def map_values(values: dict[str, Any], schedule: Schedule) -> dict[str, TensorMa
         use, box = Use(values[name].matrix.as_rows(by_rows), batch), rows if k_major else k
         plain = _maps(use, box // sharers, rounds is TF32, k_major and is_read_once)
         maps[f"{name}_maps"] = plain._replace(with_edges=k_major)
+        if use.matrix.patches:
+            maps[f"{name}_maps"] = TensorMaps(use.matrix, im2col_layout(use.matrix, box))
     if schedule.stores_by_tensor_map:
         maps["d_maps"] = _maps(values["d"], STORE_ROWS)
     return maps

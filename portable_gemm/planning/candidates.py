@@ -60,7 +60,7 @@ def thin_kernels(base: Kernel, target: Target, n: int = 0) -> list[Kernel]:
 def warp_kernels(base: Kernel, target: Target, every: bool = False) -> list[Kernel]:
     """With `every`, also those that seldom win."""
     few = few_warp_kernels(base, target)
-    is_lean = base.kind == "plain" and fit(few[-1], target).is_lean
+    is_lean = fit(few[-1], target).is_lean
     kernels = (is_lean and lean_kernels(base, target, every)) or few
     if may_convert_first(base) and gains_from_f16(base, target):
         converting = lean_kernels(replace(base, converts_first=True), target, every)
@@ -121,10 +121,6 @@ def _large_kernels(kernels: list[Kernel], stages: int, target: Target) -> list[K
     base = kernels[0]
     a, _, _ = matrices = operands(base)
     is_simt, is_async = fit(base, target).instruction.op_class == "simt", stages > 2
-    loads_matrices = not is_simt and a.type.size == 2 and "load_matrix" in target.features
-    if base.kind == "convolution" and loads_matrices:  # Layers often have as few as 64 outputs.
-        tile = _for_members((128, 64, 64, 32), base)
-        return _tiled(base, tile, 64 if is_async else 32, min(stages, 3), target)
     if (
         base.kind != "plain"
         or base.precision == "tf32x3"

@@ -1,136 +1,196 @@
 """Makes a product of a convolution, with a row for each pixel and a column for each output."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from portable_gemm.arrays.views import View, dense_view
-from portable_gemm.description.expression import Expression
+from portable_gemm.arrays.views import View
 from portable_gemm.description.kernel import compute_type
-from portable_gemm.description.schedule import VECTOR_BYTES
-from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError
-from portable_gemm.lowering.arguments import Patches
+from portable_gemm.lowering.arguments import Slide
 from portable_gemm.planning.candidates import base_kernel
 from portable_gemm.planning.depthwise import add_depthwise
 from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, is_pair, paired, with_extras
+from portable_gemm.planning.images import (
+    Axis,
+    Images,
+    axes_of,
+    axis,
+    dense_copy,
+    filters_of,
+    images_of,
+    in_vectors,
+    merged,
+)
 from portable_gemm.planning.options import Options, with_epilogue_types
+from portable_gemm.planning.phases import (
+    Phase,
+    filters_for,
+    phases_of,
+    restricted,
+    transposed_filters,
+)
 from portable_gemm.planning.planner import Planner
-from portable_gemm.planning.problem import BIAS, OUT, SCRATCH, A, B, C, Matrix, Problem
+from portable_gemm.planning.problem import BIAS, OUT, A, B, C, Matrix, Problem
 from portable_gemm.planning.product import Planned
-from portable_gemm.planning.select import kernel_for, tuned_choice
+from portable_gemm.planning.select import general_kernel, kernel_for, tuned_choice
 from portable_gemm.planning.shapes import broadcast, broadcasts
-from portable_gemm.planning.window import MAX_EXTENT, Window
+from portable_gemm.planning.window import MAX_EXTENT, Window, is_pointwise
 
 X, W, RESIDUAL = A, B, C  # The slots.
 
 
-class _Images(NamedTuple):
-    """An array of (images, groups, channels, height, width), and where it is."""
+class _Pass(NamedTuple):
+    """An ordinary convolution: the whole of one, or some phases of a transposed one."""
 
-    view: View
-    slot: int
-    offset: int = 0
-
-    def matrix(self, batch_strides: tuple[int, ...], rows: int, row_stride: int) -> Matrix:
-        """With a column for each channel of a group."""
-        element, shape, strides, misalignment, _ = self.view
-        sizes = rows, shape[2], row_stride * (rows > 1), strides[2]
-        return Matrix(element, self.slot, *sizes, batch_strides, self.offset, misalignment)
-
-    def pixels(self) -> Matrix:
-        """A batch of (groups, images), with a row for each pixel."""
-        image, group, _, down, along = self.view.strides
-        height, width = self.view.shape[3:]
-        return self.matrix((group, image), height * width, along if width > 1 else down)
+    slides: tuple[Slide, ...]
+    filters: list[Images]  # Two for a pair.
+    phases: tuple[Phase, ...] = ()  # None if it has every pixel of the result.
 
 
-def has_even_pixels(view: View) -> bool:
+def has_even_pixels(view: View, axes: int) -> bool:
     """Whether one stride leads from each pixel of an image to the next, across rows too."""
-    (height, width), (down, along) = view.shape[-2:], view.strides[-2:]
-    return min(height, width) <= 1 or down == along * width
+    return merged(axes_of(view, axes)) is not None
 
 
-def is_depthwise(w: View, window: Window) -> bool:
-    return w.shape[1] == 1 and window.groups > 1 and w.shape[0] > 0
+def is_depthwise(filters: Images) -> bool:
+    outputs = merged(filters.outer)
+    is_grouped = filters.outer[0].extent > 1 and filters.channels.extent == 1
+    return is_grouped and outputs is not None and outputs.extent > 0
 
 
-def plan_convolution(
-    views: Sequence[Any], window: Window, options: Options, planner: Planner
-) -> Planned:
-    """`views` has one for each slot. All but x, w and the bias must have even pixels."""
-    x, w, location = views[X], views[W], planner.location
-    if is_depthwise(w, window):
-        problem = _depthwise_problem(planner, views, window, options.epilogue)
-        operands = [problem.a.operand(True), problem.b.operand(True), problem.d.operand(True)]
-        kernel = with_epilogue_types(base_kernel(operands, options), problem)
-        add_depthwise(planner, problem, kernel)
-        return Planned(planner.finished(), compute_type(kernel), problem)
-    if (window.is_pointwise and has_even_pixels(_sampled(x, window))) or 0 in w.shape:
-        a, groups = _split(_sampled(x, window), X, window.groups).pixels(), window.groups
-        problem = _problem(
-            a, lambda slot: _filters(_split(views[slot], slot, 1), groups), views, options.epilogue
-        )
+def sampled(x: Images, slides: Sequence[Slide]) -> Images:
+    """The pixels that a filter of one tap reads."""
+    pairs = zip(x.pixels, slides, strict=True)
+    return x._replace(pixels=tuple(axis(s.outputs, p.stride * s.stride) for p, s in pairs))
+
+
+def add_product(planner: Planner, problem: Problem, options: Options) -> Planned:
+    """On the kernel that was tuned for it, or else on the best by the model."""
+    simple, location = problem.simplified(), planner.location
+    options = replace(options, kind="convolution") if problem.a.patches else options
+    if planner.is_general:
+        kernel = general_kernel(simple, options, location.target)
     else:
-        problem = _implicit_problem(planner, views, window, options.epilogue)
-        options = replace(options, kind="convolution")
-    simple = problem.simplified()
-    tuned = tuned_choice(simple, options, location, [simple.m])
-    kernel = tuned or kernel_for([problem], options, location.target)
+        tuned = tuned_choice(simple, options, location, [simple.m])
+        kernel = tuned or kernel_for([problem], options, location.target)
     typed = with_epilogue_types(kernel, problem)
     steps = planner.add_product(problem, typed, options.split_k).finished()
     return Planned(steps, compute_type(typed), simple, kernel)
 
 
-def _sampled(x: View, window: Window) -> View:
-    """The pixels that a filter of one tap reads."""
-    *others, down, along = x.strides
-    strides = (*others, down * window.y.stride, along * window.x.stride)
-    return x._replace(shape=(*x.shape[:-2], window.y.outputs, window.x.outputs), strides=strides)
+class Forward:
+    """Plans a convolution, or a transposed one.
+
+    `views` has one for each slot. All but x, w and the bias must have even pixels.
+    """
+
+    def __init__(
+        self, views: Sequence[Any], window: Window, options: Options, planner: Planner
+    ) -> None:
+        self.views, self.window, self.options, self.planner = views, window, options, planner
+        self.axes = len(window.slides)
+
+    def plan(self, is_transposed: bool) -> Planned:
+        slots, groups = (W, PAIRED_B)[: 1 + is_pair(self.options.epilogue)], self.window.groups
+        filters = [filters_of(self.views[slot], slot, groups) for slot in slots]
+        filters = [*map(transposed_filters, filters)] if is_transposed else filters
+        if 0 in self.views[W].shape:
+            return self._without_products(filters)
+        passes = [*self._phases(filters)] if is_transposed else [_Pass(self.window.slides, filters)]
+        if is_depthwise(filters[0]):
+            return self._plan_each(passes, self._images(X, 1), self._depthwise)
+        x, (slides, filters, is_spaced) = self._images(X, groups), passes[0]
+        if is_pointwise(slides) and not is_spaced and merged(sampled(x, slides).pixels):
+            problem = self._problem(sampled(x, slides).by_pixels(), map(_as_b, filters), groups)
+            return add_product(self.planner, problem, self.options)
+        return self._plan_each(passes, in_vectors(self.planner, x), self._implicit)
+
+    def _images(self, slot: int, groups: int) -> Images:
+        return images_of(self.views[slot], slot, self.axes, groups)
+
+    def _without_products(self, filters: list[Images]) -> Planned:
+        nothing, groups = Axis(0, 0), self.window.groups
+        a = self._images(X, groups)._replace(pixels=(Axis(self._pixels, 0),), channels=nothing)
+        b = (_as_b(each._replace(pixels=(), channels=nothing)) for each in filters)
+        return add_product(self.planner, self._problem(a.by_pixels(), b, groups), self.options)
+
+    @property
+    def _pixels(self) -> int:
+        return int(math.prod(self.views[OUT].shape[-self.axes :]))
+
+    def _phases(self, filters: list[Images]) -> Iterator[_Pass]:
+        slides = self.window.slides
+        is_spaced = any(each.stride > 1 for each in slides)
+        for each in phases_of(slides, may_batch=not is_depthwise(filters[0])):
+            own_filters = [filters_for(each, x) for x in filters]
+            yield _Pass(tuple(x.slide for x in each), own_filters, each * is_spaced)
+
+    def _plan_each(self, passes: list[_Pass], x: Images, plan: Any) -> Planned:
+        """It reports the pass with the most taps."""
+        in_use = self.planner.scratch_used
+        for each in sorted(passes, key=lambda each: math.prod(x.taps for x in each.slides)):
+            self.planner.scratch_used = in_use  # The passes run one after the other.
+            planned: Planned = plan(x, each)
+        return planned
+
+    def _implicit(self, x: Images, part: _Pass) -> Planned:
+        filters = part.filters
+        if not all(w.is_in_vectors and merged((*w.pixels, w.channels)) for w in filters):
+            filters = [dense_copy(self.planner, w) for w in filters]
+        a = x.patches(part.slides, x.channels.extent)
+        problem = self._problem(a, map(_as_b, filters), self.window.groups)
+        return add_product(self.planner, self._arranged(problem, part), self.options)
+
+    def _depthwise(self, x: Images, part: _Pass) -> Planned:
+        """The image is read where it lies. The weights are transposed, to a row for each tap."""
+        (outputs,) = {merged(w.outer) or Axis(0, 0) for w in part.filters}
+        taps = [w._replace(outer=(Axis(1, 0),) * 2, channels=outputs) for w in part.filters]
+        if not all(w.is_in_vectors and merged(w.pixels) for w in taps):
+            taps = [dense_copy(self.planner, w) for w in taps]
+        b = [w.by_pixels()._replace(columns=outputs.extent) for w in taps]
+        a = x.patches(part.slides, outputs.extent // self.window.groups)
+        problem = self._arranged(self._problem(a._replace(columns=b[0].rows), b, 1), part)
+        operands = [problem.a.operand(True), problem.b.operand(True), problem.d.operand(True)]
+        kernel = with_epilogue_types(base_kernel(operands, self.options), problem)
+        add_depthwise(self.planner, problem, kernel)
+        return Planned(self.planner.finished(), compute_type(kernel), problem)
+
+    def _problem(self, a: Matrix, filters: Any, groups: int) -> Problem:
+        """With a batch of (groups, images), and all of the result's pixels."""
+        views, expression, shape = self.views, self.options.epilogue, self.views[OUT].shape
+        b, *second = filters
+
+        def like_c(name: str, view: View) -> Matrix:
+            pixels = math.prod(view.shape[-self.axes :])
+            if not (broadcasts(view.shape, shape) and pixels in (self._pixels, 1)):
+                raise ArgumentError(
+                    f"{name} has shape {view.shape}; it must broadcast to the result's {shape}, "
+                    "and have all of an image's pixels or just one"
+                )
+            return images_of(broadcast(view, shape), RESIDUAL, self.axes, groups).by_pixels()
+
+        result = self._images(OUT, groups)
+        c = views[RESIDUAL] and like_c("residual", views[RESIDUAL])
+        problem = Problem((groups, result.outer[1].extent), a, b, c, None, result.by_pixels())
+        first = _with_bias(problem, views[BIAS])
+        if second:
+            first = paired(first, _with_bias(problem._replace(b=second[0]), views[PAIRED_BIAS]))
+        return with_extras(first, expression, views, like_c) if expression else first
+
+    def _arranged(self, problem: Problem, part: _Pass) -> Problem:
+        problem = _with_images_outermost(problem)
+        if not part.phases:
+            return problem
+        return restricted(problem, part.phases, self.window.slides)
 
 
-def _split(view: View, slot: int, groups: int) -> _Images:
-    """A view may lack the images' axis."""
-    images, channels, *sizes = (1, *view.shape)[-4:]
-    image, channel, *steps = (0, *view.strides)[-4:]
-    shape = (images, groups, channels // groups, *sizes)
-    strides = (image, channel * shape[2], channel, *steps)
-    kept = tuple(stride * (extent > 1) for stride, extent in zip(strides, shape, strict=True))
-    return _Images(view._replace(shape=shape, strides=kept), slot)
-
-
-def _filters(w: _Images, groups: int) -> Matrix:
-    """B, from weights in which one stride leads through all of an output's."""
-    element, (outputs, _, channels, height, width), strides, misalignment, _ = w.view
-    rows, columns = channels * height * width, outputs // groups
-    steps = (strides[2] if channels > 1 else element.size) * (rows > 1), strides[0] * (columns > 1)
-    batch_strides = strides[0] * columns * (groups > 1), 0
-    return Matrix(element, w.slot, rows, columns, *steps, batch_strides, w.offset, misalignment)
-
-
-def _problem(
-    a: Matrix, b_in: Callable[[int], Matrix], views: Sequence[Any], expression: Expression | None
-) -> Problem:
-    """With a batch of (groups, images). `b_in` gives the B that is in a slot."""
-    b, out = b_in(W), views[OUT]
-    groups = max(1, out.shape[-3] // max(1, b.columns))
-
-    def like_c(name: str, view: View) -> Matrix:
-        pixels = (1, 1, *view.shape)[-2:]
-        if not (broadcasts(view.shape, out.shape) and pixels in (out.shape[-2:], (1, 1))):
-            raise ArgumentError(
-                f"{name} has shape {view.shape}; it must broadcast to the result's {out.shape}, "
-                "and have all of an image's pixels or just one"
-            )
-        return _split(broadcast(view, out.shape), RESIDUAL, groups).pixels()
-
-    result = _split(out, OUT, groups)
-    c, d = views[RESIDUAL] and like_c("residual", views[RESIDUAL]), result.pixels()
-    problem = Problem((groups, result.view.shape[0]), a, b, c, None, d)
-    first = _with_bias(problem, views[BIAS])
-    if is_pair(expression):
-        first = paired(first, _with_bias(problem._replace(b=b_in(PAIRED_B)), views[PAIRED_BIAS]))
-    return with_extras(first, expression, views, like_c) if expression else first
+def _as_b(filters: Images) -> Matrix:
+    """With a batch of the groups, the images, and any phases."""
+    groups, *batched, outputs = filters.outer
+    depth = merged((*filters.pixels, filters.channels))
+    return filters.matrix((groups, Axis(1, 0), *batched), depth, outputs)
 
 
 def _with_bias(problem: Problem, view: View | None) -> Problem:
@@ -140,44 +200,6 @@ def _with_bias(problem: Problem, view: View | None) -> Problem:
     strides = 0, step * (d.columns > 1), (step * d.columns * (problem.batch[0] > 1), 0)
     bias = Matrix(view.type, BIAS, d.rows, d.columns, *strides, 0, view.misalignment)
     return problem._replace(bias=bias)
-
-
-def _implicit_problem(
-    planner: Planner, views: Sequence[Any], window: Window, expression: Expression | None
-) -> Problem:
-    images = _in_vectors(planner, _split(views[X], X, window.groups))
-    channels = images.view.shape[2]
-
-    def b_in(slot: int) -> Matrix:
-        weights = _in_vectors(planner, _split(views[slot], slot, 1), dense=True)
-        return _filters(weights, window.groups)
-
-    a = _patches(images, window, channels)._replace(columns=channels * window.taps)
-    return _with_images_outermost(_problem(a, b_in, views, expression))
-
-
-def _depthwise_problem(
-    planner: Planner, views: Sequence[Any], window: Window, expression: Expression | None
-) -> Problem:
-    """The image is read where it lies. The weights are transposed, to a row for each tap."""
-    outputs = views[W].shape[0]
-
-    def b_in(slot: int) -> Matrix:
-        w = views[slot]
-        image = w._replace(shape=(outputs, *w.shape[2:]), strides=(w.strides[0], *w.strides[2:]))
-        taps = _in_vectors(planner, _split(image, slot, 1), dense=True)
-        return taps.pixels()._replace(columns=outputs)
-
-    a = _patches(_split(views[X], X, 1), window, outputs // window.groups)
-    return _with_images_outermost(
-        _problem(a._replace(columns=window.taps), b_in, views, expression)
-    )
-
-
-def _patches(images: _Images, window: Window, channels: int) -> Matrix:
-    image, group, _, down, along = images.view.strides
-    patches = Patches((image, down, along), window.y, window.x, channels, images.view.span())
-    return images.matrix((group, image), window.pixels, 0)._replace(patches=patches)
 
 
 def _with_images_outermost(problem: Problem) -> Problem:
@@ -190,35 +212,10 @@ def _with_images_outermost(problem: Problem) -> Problem:
     )
 
     def arranged(matrix: Matrix) -> Matrix:
-        group, image = matrix.batch_strides
+        group, image, *further = matrix.batch_strides
         if not stacks or matrix is problem.b:
-            return matrix._replace(batch_strides=(image, group))
+            return matrix._replace(batch_strides=(image, group, *further))
         step = image if problem.m == 1 and not matrix.patches else matrix.row_stride
         return matrix._replace(rows=rows, row_stride=step, batch_strides=(0, group))
 
     return problem.changed((1 if stacks else images, groups), arranged)
-
-
-def _in_vectors(planner: Planner, source: _Images, dense: bool = False) -> _Images:
-    """With each pixel's channels of a group as whole, aligned vectors: a padded copy if need be.
-
-    If `dense`, no gap may lie between pixels either.
-    """
-    element, (images, groups, channels, height, width), strides, misalignment, _ = source.view
-    vector = VECTOR_BYTES // element.size
-    padded = ceil_div(channels, vector) * vector
-    packed = dense_view(element, (images, groups * padded, height, width), channels_last=True)
-    copy = _split(packed, SCRATCH, groups)
-    steps = (misalignment, *strides[:2], *strides[3:])
-    is_aligned = padded == channels and not any(step % VECTOR_BYTES for step in steps)
-    matched = slice(2, None if dense else 3)
-    if is_aligned and strides[matched] == copy.view.strides[matched]:
-        return source
-    copy = copy._replace(offset=planner.area(packed.span()[1]).offset)
-
-    def by_rows(each: _Images) -> Matrix:
-        image, group, _, down, along = each.view.strides
-        return each.matrix((group, image, down), width, along)
-
-    planner.add_copy(by_rows(source), by_rows(copy), (groups, images, height))
-    return copy

@@ -1,14 +1,17 @@
-"""The depthwise convolution's kernel, the share of it that a thread takes, and its launch."""
+"""The depthwise convolution's kernels, the share that a thread takes, and their launches."""
 
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from portable_gemm.description.elements import Operand
 from portable_gemm.description.epilogue import PER_COLUMN
 from portable_gemm.description.kernel import Kernel, changed
 from portable_gemm.description.schedule import VECTOR_BYTES, Schedule, fit
+from portable_gemm.description.typing_rules import default_accumulator
 from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.arguments import Patches, Slide
 from portable_gemm.lowering.epilogue import Accesses, usual_accesses
@@ -16,13 +19,18 @@ from portable_gemm.lowering.source import Program, lower_helper
 from portable_gemm.lowering.traits import constants, stored_name, types
 from portable_gemm.planning.alignment import epilogue_accesses
 from portable_gemm.planning.arguments import product_values
+from portable_gemm.planning.candidates import base_kernel
 from portable_gemm.planning.launch import Launch
+from portable_gemm.planning.options import Options
 from portable_gemm.planning.planner import Planner
-from portable_gemm.planning.problem import Problem
+from portable_gemm.planning.problem import Matrix, Problem
 
 BLOCK_THREADS = 128  # A thread takes many registers, and a processor should hold several blocks.
 BUSY_THREADS = 384  # On each processor. With fewer, it idles while they wait for their loads.
 MAX_HELD_WORDS = 112  # Of sums and loaded values. Compilers take about half as many more.
+GRADIENT_BLOCKS = 4  # For each processor. Each writes sums, which another kernel must add.
+BUNDLES = 16  # So few sums have so many slices that one thread for each would take too long.
+MOST_TASKS = 32  # In a block of the gradient's kernel.
 MAX_SPAN = 63  # The kernel has a bit for each pixel that a step reads.
 PIXEL_LIMITS = (1, 2, 4, 8, 16)  # A row is cut evenly into strips of at most so many.
 FEW_PIXELS = 4  # The most where long strips do harm, or where the row's length must not count.
@@ -53,15 +61,79 @@ class Strip(NamedTuple):
 
 def add_depthwise(planner: Planner, problem: Problem, kernel: Kernel) -> None:
     """Only the kernel's types and epilogue count."""
-    schedule = fit(changed(kernel, threadblock=(32, 32, 32), warp=(32, 32, 32)), planner.target)
+    schedule = fit(with_any_tile(kernel), planner.target)
     strip = Strip() if planner.is_general else choose_strip(problem, schedule)
-    width = _patches(problem).x.outputs
+    slides = _patches(problem).slides
+    width = slides[-1].outputs
     accesses = epilogue_accesses(schedule, [problem], schedule.run._replace(length=strip.run))
     values = product_values(problem, (1, strip.run))
     values["tiles_m"] = problem.m // width * ceil_div(width, strip.pixels)
     threads = values["end_work"] = problem.batches * values["tiles_m"] * values["tiles_n"]
-    launch = Launch(lower_depthwise(schedule, strip, accesses), values)
+    launch = Launch(lower_depthwise(schedule, strip, accesses, len(slides)), values)
     planner.add_launch(launch, 0, ceil_div(threads, launch.program.threads))
+
+
+def with_any_tile(kernel: Kernel) -> Kernel:
+    """For one that has no main loop. This tile fits every target."""
+    return changed(kernel, threadblock=(32, 32, 32), warp=(32, 32, 32))
+
+
+def add_depthwise_gradient(planner: Planner, a: Matrix, b: Matrix) -> tuple[Matrix, int]:
+    """Gives the sums, with a row for each tap, and how many slices they are in.
+
+    Both operands must have their channels in whole vectors.
+    """
+    assert a.patches
+    sums_type, slides, taps = default_accumulator(a.type), a.patches.slides, a.columns
+    base = base_kernel([Operand(x, True) for x in (a.type, b.type, sums_type)], Options())
+    schedule = fit(with_any_tile(base), planner.target)
+    strip, width = _gradient_strip(a.patches, schedule), slides[-1].outputs
+    strips = b.rows // width * ceil_div(width, strip.pixels)
+    tasks = taps // strip.taps * b.columns // strip.run
+    blocks = ceil_div(tasks, MOST_TASKS)
+    in_block = ceil_div(tasks, blocks)
+    wanted = max(1, GRADIENT_BLOCKS * planner.target.processors // blocks)
+    in_slice = max(ceil_div(strips, wanted), 4 * BLOCK_THREADS // in_block)
+    slices = max(1, ceil_div(strips, in_slice))
+    bundles = BUNDLES if slices > 2 * BUNDLES else 1
+    slices = ceil_div(slices, bundles) * bundles  # A slice with no strips gives zeros.
+    sums = planner.scratch(sums_type, taps, b.columns, (slices, 1))
+    problem = Problem((1, 1), a, b, None, None, sums)
+    accesses = epilogue_accesses(schedule, [problem], schedule.run._replace(length=strip.run))
+    program = lower_depthwise(schedule, strip, accesses, len(slides), is_gradient=True)
+    launch = Launch(program, product_values(problem, (1, 1), slices))
+    launch = launch.given(k=strips, slice_k=in_slice, tiles_m=blocks, tiles_n=in_block)
+    planner.add_launch(launch, 0, blocks * slices)
+    if bundles == 1:
+        return sums, slices
+    fewer = planner.scratch(sums_type, taps, b.columns, (bundles, 1))
+    adding = Problem((bundles, 1), sums, sums, None, None, fewer)
+    planner.add_reduction(adding, schedule.kernel, slices // bundles)
+    return fewer, bundles
+
+
+def _gradient_strip(patches: Patches, schedule: Schedule) -> Strip:
+    """Of those that fit in registers, the one that takes the fewest instructions."""
+    size, x = schedule.a.type.size, patches.slides[-1]
+    width = x.outputs if patches.slides[-2].size > 1 else FEW_PIXELS
+    runs = [VECTOR_BYTES // size, max(1, 8 // size)] if patches.channels == 1 else [1]
+
+    def fits(strip: Strip) -> bool:
+        loaded = (strip.reads + strip.pixels) * ceil_div(strip.run * size, 4)
+        sums = strip.taps * strip.run * schedule.instruction.accumulator.size // 4
+        return sums + loaded + strip.span * strip.run // 2 <= MAX_HELD_WORDS
+
+    def cost(strip: Strip) -> float:
+        loads = strip.reads + strip.pixels
+        step = 2 * STEP_COST + loads * (LOAD_COST + strip.run) + math.prod(strip[:3])
+        return ceil_div(width, strip.pixels) * step / (strip.run * strip.taps)
+
+    strips = _strips(x, runs, _lengths(width, PIXEL_LIMITS))
+    return min(filter(fits, strips), key=cost, default=Strip(runs[-1]))
+
+
+def _lengths(width: int, limits: Sequence[int]) -> list[int]:
+    return sorted({ceil_div(width, ceil_div(width, limit)) for limit in limits})
 
 
 def choose_strip(problem: Problem, schedule: Schedule) -> Strip:
@@ -73,7 +145,7 @@ def choose_strip(problem: Problem, schedule: Schedule) -> Strip:
     every kernel that the others need. So the number counts only by its power of two, and for an
     image of one row no size counts.
     """
-    _, y, x, _, _ = _patches(problem)
+    *_, y, x = _patches(problem).slides
     images = problem.batches * problem.m // (y.outputs * x.outputs)
     rows = y.outputs << images.bit_length() >> 1
     width, busy = x.outputs, BUSY_THREADS * schedule.target.processors
@@ -86,9 +158,8 @@ def choose_strip(problem: Problem, schedule: Schedule) -> Strip:
 
     # Where threads follow each other along a row, longer strips would scatter their accesses.
     limits = [n for n in PIXEL_LIMITS if schedule.result.row_major or n <= FEW_PIXELS]
-    lengths = sorted({ceil_div(width, ceil_div(width, limit)) for limit in limits})
     runs = _runs(problem)
-    strips = _strips(x, runs, lengths)
+    strips = _strips(x, runs, _lengths(width, limits))
     fitting = (each for each in strips if _held_words(each, problem, schedule) <= MAX_HELD_WORDS)
     return min(fitting, key=cost, default=Strip(runs[-1]))
 
@@ -140,18 +211,25 @@ def _instructions(strip: Strip, taps: int, planes: int) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def lower_depthwise(schedule: Schedule, strip: Strip, accesses: Accesses = ()) -> Program:
+def lower_depthwise(
+    schedule: Schedule,
+    strip: Strip,
+    accesses: Accesses = (),
+    axes: int = 2,
+    is_gradient: bool = False,
+) -> Program:
     """With this schedule's types and epilogue."""
     element, sums = schedule.a.type, schedule.instruction.accumulator
-    return lower_helper(
+    program = lower_helper(
         schedule,
         accesses or usual_accesses(schedule, schedule.run._replace(length=strip.run)),
-        "depthwise",
-        "a depthwise convolution",
+        ["strips", "depthwise_gradient" if is_gradient else "depthwise"],
+        "a depthwise filter's gradient" if is_gradient else "a depthwise convolution",
         types(Element=element, Weight=stored_name(element, schedule.kernel.pair), Sum=sums),
         constants(RUN=strip.run, PIXELS=strip.pixels),
         constants(TAPS=strip.taps, STRIDE=strip.stride, DILATION=strip.dilation),
         constants(RESULT_ROW_MAJOR=schedule.result.row_major),
-        is_convolution=True,
+        axes=axes,
         threads=BLOCK_THREADS,
     )
+    return replace(program, shared_bytes=is_gradient * BLOCK_THREADS * strip.run * sums.size)

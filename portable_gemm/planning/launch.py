@@ -55,10 +55,10 @@ class Map(NamedTuple):
     is_edge: bool
 
     def exact_layout(self, rows: int) -> TensorLayout:
-        extents, strides, box_rows, rounds, is_streamed = self.layout
+        extents, strides, box_rows, rounds, is_streamed, sweeps = self.layout
         extents = settled(extents, rows)
         box_rows = extents[1] % box_rows or box_rows if self.is_edge else box_rows
-        return TensorLayout(extents, strides, box_rows, rounds, is_streamed)
+        return TensorLayout(extents, strides, box_rows, rounds, is_streamed, sweeps)
 
 
 class Clear(NamedTuple):

@@ -8,6 +8,7 @@ REGISTER_BYTES = 4
 REGISTER_STEP = 8  # A lane gets its registers in groups.
 BOOKKEEPING_REGISTERS = 32  # Addresses and counters.
 DECODER_REGISTERS = 32  # For one that looks up each row in a table.
+PATCH_REGISTERS = 8  # For finding a tap.
 RESERVED_BYTES = 1024  # Of shared memory, by the driver for each block, from Ampere on.
 SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in another block.
 
@@ -17,11 +18,18 @@ def has_enough_registers(schedule: Schedule) -> bool:
     sums, copies, fragments = _contents(schedule)
     copies /= 4 if schedule.copies_asynchronously else 1  # Then only their addresses.
     needed = sums + copies + (1 + schedule.is_lean) * fragments + BOOKKEEPING_REGISTERS
+    needed += _patch_registers(schedule)
     if "load_matrix" not in schedule.target.features:
         needed += fragments / 4  # Each vector has an address of its own.
         needed += 2 * _half_empty_registers(schedule) if schedule.is_lean else 0
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.
     return needed <= most_registers(schedule)
+
+
+def has_spare_registers(schedule: Schedule) -> bool:
+    if schedule.specialised:
+        return schedule.consumers < 3
+    return usual_registers(schedule) < most_registers(schedule)
 
 
 def usual_registers(schedule: Schedule) -> int:
@@ -31,9 +39,16 @@ def usual_registers(schedule: Schedule) -> int:
         wanted = 20 + sums + 0.4 * copies + 2.5 * fragments + schedule.warp[2] / 5
     else:
         wanted = 60 + 1.2 * (sums + copies) + DECODER_REGISTERS * _looks_up_rows(schedule)
+    wanted += _patch_registers(schedule)
     return min(
         ceil_div(int(wanted * SQUEEZE), REGISTER_STEP) * REGISTER_STEP, most_registers(schedule)
     )
+
+
+def _patch_registers(schedule: Schedule) -> float:
+    """For each vector of patches that a lane copies: an address, and a place in the image."""
+    vectors = schedule.tile_bytes(False) / schedule.threads / VECTOR_BYTES
+    return (PATCH_REGISTERS + 5 * vectors) * (schedule.kernel.kind == "convolution")
 
 
 def _half_empty_registers(schedule: Schedule) -> int:

@@ -24,6 +24,7 @@ from portable_gemm.lowering.source import (
 from portable_gemm.planning.alignment import epilogue_accesses, with_alignment
 from portable_gemm.planning.arguments import converted_values, map_values, product_values
 from portable_gemm.planning.cost import best_slices
+from portable_gemm.planning.im2col import suits_im2col
 from portable_gemm.planning.launch import Area, Clear, Launch, Listed, Step, Steps
 from portable_gemm.planning.occupancy import resident_blocks
 from portable_gemm.planning.problem import (
@@ -108,7 +109,7 @@ class Planner:
     def _add_piece(self, problem: Problem, kernel: Kernel, slices: int) -> None:
         schedule = fit(kernel, self.target)
         if problem.k == 0:
-            self._add_reduction(_as_seen(problem, schedule), kernel, slices=0)
+            self.add_reduction(_as_seen(problem, schedule), kernel, slices=0)
             return
         if schedule.specialised:
             problem = self._with_mappable_operands(problem, schedule)
@@ -133,7 +134,8 @@ class Planner:
     def _products(self, problems: list[Problem], schedule: Schedule, slices: int) -> list[Launch]:
         """Slices are whole tiles of k, so there may be fewer than were asked for."""
         problems = [_as_seen(problem, schedule) for problem in problems]
-        program = lower_gemm(schedule, self._accesses(schedule, problems, schedule.run))
+        axes = len(patches.slides) if (patches := problems[0].a.patches) else 0
+        program = lower_gemm(schedule, self._accesses(schedule, problems, schedule.run), axes)
         (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = schedule.tile, schedule.kernel.cluster
         tile, launches = (tile_m * cluster_m, tile_n * cluster_n), []
         for problem in problems:
@@ -145,7 +147,8 @@ class Planner:
         return launches
 
     def _accesses(self, schedule: Schedule, problems: list[Problem], run: Run) -> Accesses:
-        return () if self.is_general else epilogue_accesses(schedule, problems, run)
+        serves_any = self.is_general and not problems[0].d.spacing
+        return () if serves_any else epilogue_accesses(schedule, problems, run)
 
     def _with_counters(self, launches: list[Launch], schedule: Schedule) -> list[Launch]:
         """Gives the split ones room for each slice's sums, and counters that start at zero."""
@@ -167,7 +170,7 @@ class Planner:
         by_rows, (outer, inner) = operands(kernel)[2].row_major, problem.batch
         lines = problem.d.as_rows(by_rows)
         shape = schedule.instruction.accumulator, lines.rows, lines.columns, (slices * outer, inner)
-        planes = [self._scratch(*shape) for _ in range(schedule.planes)]
+        planes = [self.scratch(*shape) for _ in range(schedule.planes)]
         planes = [plane.as_rows(by_rows) for plane in planes]
         partial = planes[0].joined(planes[1]) if planes[1:] else planes[0]
         # A pair's sums leave as two results.
@@ -180,9 +183,11 @@ class Planner:
         one = pack_scalar(schedule.compute, Scalar(value=1))
         self.add_launch(launch.given(alpha=one), 0, launch.values["end_work"])
         seen = _as_seen(problem, schedule)._replace(a=partial.as_rows(not schedule.swapped))
-        self._add_reduction(seen, kernel, slices)
+        self.add_reduction(seen, kernel, slices)
 
-    def _add_reduction(self, seen: Problem, kernel: Kernel, slices: int) -> None:
+    def add_reduction(self, seen: Problem, kernel: Kernel, slices: int) -> None:
+        """Its A has each slice's sums, in the layout of the kernel's result."""
+        seen = seen._replace(a=seen.a._replace(patches=None))
         schedule = fit(kernel, self.target)
         by_rows, length = (
             schedule.result.row_major,
@@ -206,6 +211,8 @@ class Planner:
                 f"the specialised pipeline takes sizes up to {MAX_MAPPED_EXTENT:,}; "
                 f"got {problem.m}x{problem.n}x{problem.k}"
             )
+        if problem.a.patches and not suits_im2col(problem.a):
+            raise UnsupportedError("this convolution is beyond the limits of TMA's im2col mode")
         seen, splits = _as_seen(problem, schedule), schedule.three_passes
         a, b = (
             self._mappable(matrix.as_rows(by_rows), problem.batch, splits).as_rows(by_rows)
@@ -218,14 +225,14 @@ class Planner:
 
         A copy that `splits` has a high and a low part for each value.
         """
-        if source.suits_tensor_map and not splits:
+        if source.patches or (source.suits_tensor_map and not splits):
             return source
         stored = _stored_batch(source, batch)
         line = LINE_BYTES // F32.size
         columns = _round_up(2 * source.columns, line) if splits else source.columns
         copies = []
         for plane in source.planes():
-            copies.append(copy := self._scratch(source.type, source.rows, columns, stored))
+            copies.append(copy := self.scratch(source.type, source.rows, columns, stored))
             # Whole vectors are written, and the rows' padding has room for the last one.
             padded = copy._replace(columns=_round_up(columns, VECTOR_BYTES // source.type.size))
             self.add_copy(plane, padded, stored, splits)
@@ -238,12 +245,12 @@ class Planner:
         program = lower_conversion(self.target, way, vector if source.run_length == vector else 1)
         copies = []
         for plane in source.planes():
-            copy = self._scratch(source.type, source.rows, columns + vector, stored)
+            copy = self.scratch(source.type, source.rows, columns + vector, stored)
             self._add_copying(program, (REPACK_ROWS[way], copy.columns), plane, copy, stored)
             copies.append(copy._replace(columns=columns))
         return copies[0].joined(copies[1]) if source.second else copies[0]
 
-    def _scratch(
+    def scratch(
         self, element: ElementType, rows: int, columns: int, batch: tuple[int, ...]
     ) -> Matrix:
         # Long rows start on cache lines, so that a tile's row never straddles two.

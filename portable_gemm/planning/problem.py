@@ -9,7 +9,7 @@ from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
-from portable_gemm.lowering.arguments import Patches
+from portable_gemm.lowering.arguments import Patches, Spacing
 from portable_gemm.planning.cost import Size
 
 MAX_MAPPED_EXTENT = 2**31 - 1024  # A tile's coordinates, past the edge too, must fit in an s32.
@@ -60,11 +60,15 @@ class Matrix(NamedTuple):
     groups: tuple[int, int] = (1, 1)  # As for a View.
     second: Plane | None = None
     patches: Patches | None = None  # If its rows are patches of images; then row_stride is unused.
+    spacing: Spacing | None = None  # If it is only some of the rows that row_stride leads through.
 
     def transposed(self) -> "Matrix":
-        element, slot, rows, columns, down, along, batch, offset, low, groups, plane, patches = self
-        shape = columns, rows, along, down
-        return Matrix(element, slot, *shape, batch, offset, low, groups[::-1], plane, patches)
+        element, slot, rows, columns, down, along, batch, offset, low = self[:9]
+        shape, (groups, plane, patches, spacing) = (columns, rows, along, down), self[9:]
+        spacing = spacing and spacing._replace(is_transposed=not spacing.is_transposed)
+        return Matrix(
+            element, slot, *shape, batch, offset, low, groups[::-1], plane, patches, spacing
+        )
 
     def as_rows(self, row_major: bool) -> "Matrix":
         """Transposed if need be, so that what this layout holds contiguously is a row."""
@@ -84,6 +88,8 @@ class Matrix(NamedTuple):
     def has_dense_rows(self) -> bool:
         if self.groups != (1, 1):
             return self.groups[1] > 1
+        if self.spacing and self.spacing.is_transposed:
+            return False
         return self.columns <= 1 or self.column_stride == self.type.size
 
     def operand(self, row_major_if_either: bool) -> Operand:
@@ -120,6 +126,7 @@ class Matrix(NamedTuple):
         return (
             self.has_dense_rows
             and self.groups == (1, 1)
+            and not self.spacing
             and self.row_start_alignment == VECTOR_BYTES
             and (self.row_stride > 0 or self.rows == 1)
             and 0 <= min(steps) <= max(steps) <= MAX_MAPPED_STRIDE
@@ -130,9 +137,8 @@ class Matrix(NamedTuple):
         if self.patches:
             return self.offset + self.patches.span[0], self.offset + self.patches.span[1]
         strides = (*self.batch_strides, self.row_stride, self.column_stride)
-        low, high = View(
-            self.type, (*batch, self.rows, self.columns), strides, 0, self.groups
-        ).span()
+        rows = self.spacing.spread(self.rows - 1) + 1 if self.spacing else self.rows
+        low, high = View(self.type, (*batch, rows, self.columns), strides, 0, self.groups).span()
         return self.offset + low, self.offset + high
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from portable_gemm.description.elements import Operand
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import gains_from_f16
+from portable_gemm.description.schedule import fit, gains_from_f16
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.planning.alignment import Allowances, allowances, narrowed
@@ -20,6 +20,8 @@ from portable_gemm.planning.candidates import (
     warp_kernels,
 )
 from portable_gemm.planning.cost import Model, Size
+from portable_gemm.planning.im2col import suits_im2col
+from portable_gemm.planning.occupancy import has_spare_registers
 from portable_gemm.planning.options import Options, refuse_contradictions, with_epilogue_types
 from portable_gemm.planning.portfolio import fastest
 from portable_gemm.planning.problem import Problem
@@ -60,6 +62,8 @@ def tuned_choice(
     base, size = _base_for(problem, options), problem.size
     found = (tuned_kernel(tuned, base, size._replace(m=m), location.target) for m in rows)
     usable = (x for x in found if x and (options.split_k != 1 or _keeps_order(x)))
+    if problem.a.patches and not suits_im2col(problem.a):  # Another of its size may have.
+        usable = (x for x in usable if x.pipeline == "warp")
     best = next(usable, None)
     return best and narrowed(best, allowances(base, [problem]))
 
@@ -82,6 +86,7 @@ class _Traits(NamedTuple):
     thin_width: int  # Its n in whole tiles, if it may suit a thin kernel, and else 0.
     may_use_tma: bool
     keeps_order: bool  # Each sum must run through k from end to end, whichever kernel is chosen.
+    is_crowded: bool  # A third axis of pixels, or a phase's rows, take a few more registers.
 
 
 def _traits(lead: Problem, size: Size, slices: int | None, target: Target) -> _Traits:
@@ -91,7 +96,10 @@ def _traits(lead: Problem, size: Size, slices: int | None, target: Target) -> _T
         m * n * k * batches >= LEAST_WORTH_REPACKING
         or all(x.as_rows(x.operand(True).row_major).suits_tensor_map for x in (lead.a, lead.b))
     )
-    return _Traits(ceil_div(n, 32) * 32 * is_thin, may_use_tma, slices == 1)
+    if patches := lead.a.patches:
+        may_use_tma = lead.fits_tensor_maps and suits_im2col(lead.a)
+    is_crowded = bool(patches and (patches.slides[2:] or lead.d.spacing))
+    return _Traits(ceil_div(n, 32) * 32 * is_thin, may_use_tma, slices == 1, is_crowded)
 
 
 @functools.lru_cache(maxsize=512)
@@ -118,6 +126,8 @@ def _candidates(base: Kernel, aligned: Kernel, traits: _Traits, target: Target) 
         return thin
     kernels = specialised_kernels(base, target) if traits.may_use_tma else []
     kernels = kernels or warp_kernels(aligned, target)
+    if traits.is_crowded:
+        kernels = [x for x in kernels if has_spare_registers(fit(x, target))] or kernels
     if traits.keeps_order:
         return [*filter(_keeps_order, kernels)] or few_warp_kernels(aligned, target)
     return kernels

@@ -35,7 +35,9 @@ def lean_kernels(base: Kernel, target: Target, every: bool = False) -> list[Kern
         fitting = _lean_kernels_of(base, (m, n), warps, target)
         for kernel in fitting if every else _usual(fitting, m * n > 128 * 128):
             is_narrowest = n == SIDES[0] and not base.pair  # No instruction has so few rows.
-            kernels += [kernel, *[replace(kernel, swap_operands=True)] * is_narrowest]
+            kernels.append(kernel)
+            if is_narrowest and base.kind == "plain":
+                kernels.append(replace(kernel, swap_operands=True))
     return kernels
 
 
@@ -103,12 +105,18 @@ class SpecialisedTile(NamedTuple):
 
 def specialised_kernels(base: Kernel, target: Target, every: bool = False) -> list[Kernel]:
     a, _, result = operands(base)
-    if base.kind != "plain" or all(i.pipeline != "specialised" for i in target.instructions):
+    is_convolution = base.kind == "convolution" and a.type.size == 2  # It cannot be swapped.
+    if not (base.kind == "plain" or is_convolution) or all(
+        i.pipeline != "specialised" for i in target.instructions
+    ):
         return []
     k = LINE_BYTES // a.type.size
     kernels: list[Kernel] = []
     for tile in _specialised_tiles(every):
-        swaps = result.row_major == tile.transposed
+        # Three consumers lack the registers to store a wide tile by columns.
+        if is_convolution and (tile.transposed or (tile.m > 128 and not result.row_major)):
+            continue
+        swaps = result.row_major == tile.transposed and not is_convolution
         n = tile.n >> (base.pair and not swaps)
         kernel = replace(
             base,

@@ -20,6 +20,7 @@ import numpy as np
 from portable_gemm.errors import ArgumentError, printable
 from portable_gemm.files import opened, write_output
 from portable_gemm.frameworks.coverage import Fallback
+from portable_gemm.planning.window import FORMS
 from portable_gemm.porting.entries import (
     MAX_LAYERS,
     MAX_SAMPLES,
@@ -37,7 +38,7 @@ MAX_AXES = 64
 MAX_ELEMENTS = 1 << 48
 _TEXT, _SAMPLES = "record.json", "samples.f64"
 # The order in which a product's arrays are listed.
-_ARRAYS = {"gemm": ("a", "b", "c", "bias"), "conv2d": ("x", "w", "residual", "bias")}
+_ARRAYS = {"gemm": ("a", "b", "c", "bias"), **dict.fromkeys(FORMS, ("x", "w", "residual", "bias"))}
 
 
 class _Form(NamedTuple):

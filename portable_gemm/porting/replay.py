@@ -11,6 +11,7 @@ from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.errors import ArgumentError, printable
 from portable_gemm.frameworks.products import ARRAY_NAMES, Product
+from portable_gemm.planning.window import FORMS, Geometry
 from portable_gemm.porting.comparison import OWN_SHARE, TOLERANCES
 from portable_gemm.porting.entries import Layout, RecordedProduct
 from portable_gemm.porting.sampling import own_error
@@ -19,8 +20,8 @@ from portable_gemm.suite.memory import require_memory
 
 MAX_PIECES = 1 << 16  # A batch with more than two axes may take a launch for each further index.
 _SETTINGS = {
-    "gemm": {"alpha", "beta", "precision", "out_dtype"},
-    "conv2d": {"stride", "padding", "dilation", "groups", "precision", "channels_last"},
+    "gemm": ("alpha", "beta", "precision", "out_dtype"),
+    **dict.fromkeys(FORMS, (*Geometry._fields[1:], "precision", "channels_last", "out_dtype")),
 }
 
 
@@ -56,7 +57,7 @@ def views_of(recorded: RecordedProduct) -> Product:
     """With a View in place of each array."""
     operation, layouts, settings, _ = recorded
     is_known = operation in ARRAY_NAMES and set(ARRAY_NAMES[operation][:2]) <= set(layouts)
-    if not (is_known and set(settings) <= _SETTINGS[operation]):
+    if not (is_known and set(settings) <= set(_SETTINGS[operation])):
         raise ArgumentError(
             f"the record is damaged: it has an unknown kind of {printable(operation)!r}"
         )

@@ -9,7 +9,7 @@ from portable_gemm.arrays.kinds import TorchKind
 from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.errors import BackendError
 from portable_gemm.frameworks.products import Product
-from portable_gemm.ops.convolution import Settings
+from portable_gemm.planning.window import FORMS, TRANSPOSED, WEIGHT
 from portable_gemm.porting.replay import failure_of, made_again
 from portable_gemm.profiler.trial import Inputs, Trial
 from portable_gemm.runtime.selection import current_choice
@@ -51,11 +51,20 @@ class RecordedTrial(Trial):
     def baseline(self, inputs: Inputs) -> Any:
         if "a" in inputs:
             return super().baseline(inputs)
-        x, w, settings = inputs["x"], inputs["w"], Settings(**self.workload.recorded.settings)
-        down, along, groups = settings.window(x.shape, w.shape)
-        padding = down.before, along.before
-        if padding != (down.after, along.after):
-            x = functional.pad(x, (along.before, along.after, down.before, down.after))
-            padding = 0, 0
-        strides, dilations = (down.stride, along.stride), (down.dilation, along.dilation)
-        return functional.conv2d(x, w, inputs.get("bias"), strides, padding, dilations, groups)
+        x, w, settings = inputs["x"], inputs["w"], self.product().for_convolution()
+        (role, axes), ((slides, groups), shape) = (
+            FORMS[settings.form],
+            settings.shapes(x.shape, w.shape),
+        )
+        before, after = [s.before for s in slides], [s.after for s in slides]
+        if role != TRANSPOSED and before != after:  # PyTorch pads both ends alike.
+            x = functional.pad(x, [n for s in slides[::-1] for n in (s.before, s.after)])
+            before = after = [0] * axes
+        padding = [min(start, max(0, end)) for start, end in zip(before, after, strict=True)]
+        window = [s.stride for s in slides], padding, [s.dilation for s in slides]
+        if role == WEIGHT:
+            return getattr(torch.nn.grad, settings.form)(x, shape, w, *window, groups)
+        extra = [pad - min(pad, end) for pad, end in zip(padding, after, strict=True)]
+        return torch.convolution(
+            x, w, inputs.get("bias"), *window, role == TRANSPOSED, extra, groups
+        )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.frameworks.products import Product
-from portable_gemm.ops.convolution import Settings
+from portable_gemm.porting.convolution_sums import convolution_sum
 
 Array = np.ndarray[Any, Any]
 CHECKED_ELEMENTS = 512  # Of each product's result.
@@ -67,8 +67,9 @@ def own_error(product: Product, result: Any) -> float | None:
         if product.operation == "gemm":
             wanted = _sums_of_product(first, second, places)
         else:
-            wanted = _sums_of_convolution(first, second, Settings(**product.settings), at)
-            bias = bias if bias is None else bias[:, None, None]
+            given = first, second, product.for_convolution()
+            wanted = np.array([convolution_sum(*given, place) for place in zip(*at, strict=True)])
+            bias = bias if bias is None else bias.reshape(-1, *[1] * (got.ndim - 2))
         alpha, beta = (product.settings.get(name, 1) for name in ("alpha", "beta"))
         wanted = wanted * alpha if alpha else np.zeros_like(wanted)
         for array, factor in ((addend, beta), (bias, 1)):
@@ -84,17 +85,3 @@ def _sums_of_product(a: Array, b: Array, places: Array) -> Array:
     both = np.broadcast_arrays(rows[..., :, None, :], columns[..., None, :, :])
     at = np.unravel_index(places, both[0].shape[:-1])
     return np.asarray((widened(both[0][at]) * widened(both[1][at])).sum(-1))
-
-
-def _sums_of_convolution(x: Array, w: Array, settings: Settings, at: tuple[Array, ...]) -> Array:
-    down, along, groups = settings.window(x.shape, w.shape)
-    x = np.pad(x, ((0, 0), (0, 0), (down.before, down.after), (along.before, along.after)))
-    image, output, y, across = (index.reshape(-1, 1, 1, 1) for index in at)
-    channel, r, s = np.ix_(*map(np.arange, w.shape[1:]))
-    patches = x[
-        image,
-        output // (len(w) // groups) * w.shape[1] + channel,
-        y * down.stride + r * down.dilation,
-        across * along.stride + s * along.dilation,
-    ]
-    return np.asarray((widened(patches) * widened(w[at[1]])).sum((1, 2, 3)))

@@ -12,7 +12,7 @@ from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.lowering.source import Program
-from portable_gemm.ops.convolution import Convolution, Settings
+from portable_gemm.ops.convolution import Convolution
 from portable_gemm.ops.parallel import started
 from portable_gemm.ops.product import Product as Gemm
 from portable_gemm.ops.recipe import Recipe
@@ -48,8 +48,8 @@ def _other_plans(product: Product, location: Location) -> Iterator[Steps]:
     def with_result(views: tuple[Any, ...]) -> tuple[Any, ...]:
         return *views, operation.result_view((*views, None), OUT)
 
-    if product.operation == "conv2d":
-        operation: Any = Convolution(Settings(**product.settings))
+    if product.operation != "gemm":
+        operation: Any = Convolution(product.for_convolution())
         if general := operation.general_plan(with_result(product.arrays), location):
             yield general.steps
         for views in _convolutions(*product.arrays):
@@ -80,9 +80,9 @@ def _products(a: View, b: View, c: View | None, bias: View | None) -> Iterator[t
 
 def _convolutions(x: View, w: View, residual: View | None, bias: Any) -> Iterator[tuple[Any, ...]]:
     """Over the length of a sound, or else over the number of images."""
-    is_1d = x.shape[-2] == 1 and not residual
-    for size in LADDER if len(x.shape) == 4 else ():
-        changes = {-1: size} if is_1d else {-4: size}
+    is_1d = x.shape[2:-1] == (1,) and not residual
+    for size in LADDER if len(x.shape) == len(w.shape) else ():
+        changes = {-1: size} if is_1d else {-len(x.shape): size}
         yield _resized(x, changes), w, residual and _resized(residual, changes), bias
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from portable_gemm.description.kernel import Kernel, changed, operands
 from portable_gemm.description.schedule import VECTOR_BYTES, deepest, fit
 from portable_gemm.description.target import Target
-from portable_gemm.errors import BackendError
+from portable_gemm.errors import BackendError, UnsupportedError
 from portable_gemm.ops.parallel import started
 from portable_gemm.planning import candidates
 from portable_gemm.planning.cost import Model, Size, loop_of
@@ -86,7 +86,8 @@ def search(workload: Workload, location: Location, kind_of_trial: Any = None) ->
     default = trial.kernel()
     kernels = _shortlist(default, size_of(workload), location.target)
     with started(lambda kernel: trial.kernel(kernel=kernel), kernels) as compiled:
-        kernels = [each.result() for each in compiled]
+        # A convolution may be beyond the limits of Hopper's pipeline.
+        kernels = [x.result() for x in compiled if not isinstance(x.exception(), UnsupportedError)]
 
     def race(entrants: list[Kernel], effort: Effort) -> list[float]:
         calls = [functools.partial(trial.ours, kernel=kernel) for kernel in entrants]

@@ -26,6 +26,7 @@ from portable_gemm.runtime.interface import (
     Regions,
     Runtime,
     Start,
+    Sweep,
     TensorLayout,
     capture_hint,
 )
@@ -37,7 +38,6 @@ _LAUNCH_SIZES = struct.Struct("<7I4x")
 _LAUNCH_ATTRIBUTES = struct.Struct("<QI4x")
 _DEPENDENT_LAUNCH = (ctypes.c_uint64 * 9)(6, 1)  # PROGRAMMATIC_STREAM_SERIALIZATION, allowed.
 _TENSOR_MAP = struct.Struct("<2Q112s")
-_MAP_EXTENTS = struct.Struct("<4Q")
 _TENSOR_MAP_ALIGNMENT = 64  # The driver asks for it, and the bindings' own map does not have it.
 _TensorMapRoom = ctypes.c_char * (_TENSOR_MAP.size + _TENSOR_MAP_ALIGNMENT)
 _RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED.
@@ -99,9 +99,13 @@ def _checked(answer: tuple[Any, ...]) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _map_settings(
-    strides: tuple[int, ...], box_rows: int, rounds_to_tf32: bool, is_streamed: bool
+    strides: tuple[int, ...],
+    box_rows: int,
+    rounds_to_tf32: bool,
+    is_streamed: bool,
+    sweeps: tuple[Sweep, ...],
 ) -> tuple[Any, ...]:
-    """cuTensorMapEncodeTiled's data type, and its arguments after the extents."""
+    """The data type for the function that encodes a map, and its arguments after the extents."""
 
     def constant(enumeration: str, name: str) -> int:
         return int(
@@ -109,16 +113,23 @@ def _map_settings(
         )
 
     data_type = "TFLOAT32" if rounds_to_tf32 else f"UINT{8 * strides[0]}"
+    lower, upper, steps = zip(*sweeps, strict=True) if sweeps else ((), (), (1, 1))
+    line = LINE_BYTES // strides[0]
+    box = [_array("i", lower), _array("i", upper), line, box_rows]
     return (
         constant("DataType", f"DATA_TYPE_{data_type}"),
-        struct.pack("<3Q", *strides[1:]),
-        struct.pack("<4I", LINE_BYTES // strides[0], box_rows, 1, 1),
-        struct.pack("<4I", 1, 1, 1, 1),
+        _array("Q", strides[1:]),
+        *(box if sweeps else [_array("I", (line, box_rows, 1, 1))]),
+        _array("I", (1, *steps, 1)),
         constant("Interleave", "INTERLEAVE_NONE"),
         constant("Swizzle", "SWIZZLE_128B"),
         constant("L2promotion", f"L2_PROMOTION_L2_{256 if is_streamed else 128}B"),
         constant("FloatOOBfill", "FLOAT_OOB_FILL_NONE"),
     )
+
+
+def _array(code: str, values: tuple[int, ...]) -> bytes:
+    return struct.pack(f"<{len(values)}{code}", *values)
 
 
 def current_device() -> int:
@@ -236,10 +247,14 @@ class CudaRuntime(Runtime):
         room = _TensorMapRoom()
         start = -ctypes.addressof(room) % _TENSOR_MAP_ALIGNMENT
         data_type, *settings = _map_settings(*layout[1:])
-        sizes = len(layout.extents), ctypes.c_void_p(pointer), _MAP_EXTENTS.pack(*layout.extents)
+        sizes = len(layout.extents), ctypes.c_void_p(pointer), _array("Q", layout.extents)
         arguments = byref(room, start), data_type, *sizes, *settings
-        if self._library.cuTensorMapEncodeTiled(*arguments):  # The thread may have no context.
-            self._call_library(self._library.cuTensorMapEncodeTiled, *arguments)
+        library = self._library
+        encode = (
+            library.cuTensorMapEncodeIm2col if layout.sweeps else library.cuTensorMapEncodeTiled
+        )
+        if encode(*arguments):  # The thread may have no context.
+            self._call_library(encode, *arguments)
         address, second_word, rest = _TENSOR_MAP.unpack_from(room, start)
         if address != pointer:  # The format is not documented.
             raise BackendError("this driver's tensor maps do not start with their address")

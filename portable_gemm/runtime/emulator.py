@@ -30,13 +30,14 @@ from portable_gemm.runtime.interface import (
     Regions,
     Runtime,
     Start,
+    Sweep,
     TensorLayout,
 )
 from portable_gemm.runtime.once import Once
 
 DEFAULT_TARGET = "gfx928"
 _DEVICE_FILES = {"cuda": ("device_cuda",), "hip": ("device_vectors", "device_hip", "device_mmac")}
-_TENSOR_MAP = struct.Struct("<4q4qqq40x")  # What follows the address.
+_TENSOR_MAP = struct.Struct("<5q5qii9h14x")  # What follows the address.
 
 
 @dataclass
@@ -200,9 +201,12 @@ class EmulatorRuntime(Runtime):
             or not all(0 < stride < 2**40 for stride in layout.strides)
             or not all(0 < extent <= 2**32 for extent in layout.extents)
             or not 0 < layout.box_rows <= 256
+            or not all(_is_encodable(x, len(layout.sweeps)) for x in layout.sweeps)
         ):
             raise BackendError(f"no tensor map can describe {layout} at {pointer:#x}")
-        return _TENSOR_MAP.pack(*layout.extents, *layout.strides, *layout[2:4])
+        extents, strides = ((*each, 0)[:5] for each in layout[:2])
+        sweeps = [*(n for each in layout.sweeps for n in each), *[0] * 9][:9]
+        return _TENSOR_MAP.pack(*extents, *strides, *layout[2:4], *sweeps)
 
     def allocate(self, size: int) -> Buffer:
         try:
@@ -228,3 +232,8 @@ class EmulatorRuntime(Runtime):
 
     def seconds_between(self, start: Any, end: Any) -> float:
         return float(end - start)
+
+
+def _is_encodable(sweep: Sweep, axes: int) -> bool:
+    corners = range(-128, 128) if axes == 2 else range(-16, 16)
+    return sweep.lower in corners and sweep.upper in corners and 1 <= sweep.step <= 8

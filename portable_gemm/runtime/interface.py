@@ -75,6 +75,14 @@ Fill = Callable[[Binding], bytes]
 Regions = Callable[[Binding], Iterable[Region]]
 
 
+class Sweep(NamedTuple):
+    """Where a filter's corner goes along one axis of an image, in TMA's im2col mode."""
+
+    lower: int  # Its first place, from the first pixel.
+    upper: int  # Its last, from the last pixel.
+    step: int
+
+
 class TensorLayout(NamedTuple):
     """What a tensor map holds besides its address. Axes run innermost first; strides are in bytes.
 
@@ -86,6 +94,7 @@ class TensorLayout(NamedTuple):
     box_rows: int
     rounds_to_tf32: bool = False
     is_streamed: bool = False  # Each row is read once, from end to end, so L2 should fetch ahead.
+    sweeps: tuple[Sweep, ...] = ()  # With these, a box's rows are the pixels under one tap.
 
 
 class Runtime(ABC):

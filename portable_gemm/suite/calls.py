@@ -12,6 +12,7 @@ from portable_gemm.library import GemmArguments, GemmBatchedConfiguration, Opera
 from portable_gemm.ops.gemm import gemm
 from portable_gemm.ops.kinds import gemm_array, gemm_planar
 from portable_gemm.runtime.selection import current_choice, locate
+from portable_gemm.suite import convolutions
 from portable_gemm.suite.cases import Case
 
 Array = np.ndarray[Any, Any]
@@ -21,6 +22,8 @@ Draw = Callable[[ElementType, tuple[int, ...]], Array]
 
 def input_sets(case: Case, draw: Draw) -> list[Inputs]:
     """One set; or two, for the planes; or one for each problem of an array."""
+    if case.convolution:
+        return [convolutions.draw_arrays(case.convolution, case.kernel, draw)]
     if case.kernel.kind == "array":  # Each problem is smaller than the one before.
         shares = range(case.batch, 0, -1)
         sizes = [[size * share // case.batch for size in case.problem] for share in shares]
@@ -50,6 +53,8 @@ def _inputs(case: Case, draw: Draw, batch: tuple[int, ...], m: int, n: int, k: i
 def call(case: Case, sets: list[Inputs]) -> list[Array]:
     """A result for each set."""
     kernel = case.kernel
+    if case.convolution:
+        return [convolutions.run(case.convolution, kernel, sets[0])]
     settings: Any = dict(alpha=case.alpha, beta=case.beta, split_k=case.split_k, kernel=kernel)
     if kernel.kind != "plain":
         lists = {name: [each[name] for each in sets] for name in sets[0]}

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +25,18 @@ from portable_gemm.description.values import (
 )
 from portable_gemm.errors import ArgumentError
 from portable_gemm.library import find
+from portable_gemm.ops.convolution import Settings
 from portable_gemm.planning.options import parse_scalar
 from portable_gemm.planning.pickable import (
     each_tile_once,
     pickable_specialised_kernels,
     tuned_warp_kernels,
 )
+from portable_gemm.suite.convolutions import Convolution, parse_convolution
 
 CASE_FILES = tuple(
     Path(__file__).parent / "cases" / f"{name}.yaml"
-    for name in ("threadblock", "ragged", "operations")
+    for name in ("threadblock", "ragged", "operations", "convolutions")
 )
 MAX_ELEMENTS = 1 << 27  # In one matrix of a case. The reference holds several copies in float64.
 MAX_ARRAY_PROBLEMS = 1 << 17  # Each is drawn and checked on its own.
@@ -55,6 +57,7 @@ class Case:
     pointer_mode: str | None = None
     file: str = ""
     line: int = 0
+    convolution: Convolution | None = None
 
 
 _OPTIONAL: dict[str, Any] = {
@@ -68,7 +71,8 @@ _OPTIONAL: dict[str, Any] = {
 
 
 def builtin_cases(target: Target) -> list[Case]:
-    return [*(case for path in CASE_FILES for case in read_cases(path)), *_picked_cases(target)]
+    listed = (case for path in CASE_FILES for case in read_cases(path))
+    return [*listed, *_picked_cases(target), *_im2col_cases(target)]
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -84,7 +88,9 @@ def read_cases(path: Path) -> list[Case]:
 
 
 def _read_case(section: Section) -> Case:
-    section.allow_only(["name", "problem", "kernel", *_OPTIONAL])
+    if "convolution" in section:
+        return _read_convolution(section)
+    section.allow_only(["name", "convolution", "problem", "kernel", *_OPTIONAL])
     case = Case(
         name=section.read("name", _parse_case_name),
         problem=section.read("problem", functools.partial(parse_shape, lowest=0)),
@@ -104,9 +110,24 @@ def _read_case(section: Section) -> Case:
     return case
 
 
-def _check_size(section: Section, case: Case) -> None:
+def _read_convolution(section: Section) -> Case:
+    section.allow_only(["name", "convolution", "kernel"])
+    name = section.read("name", _parse_case_name)
+    case = _convolution_case(
+        name, section.read("convolution", parse_convolution), section.read("kernel", _parse_kernel)
+    )
+    _check_size(section, case, "convolution")
+    return replace(case, file=str(section.path), line=section.line)
+
+
+def _convolution_case(name: str, convolution: Convolution, kernel: Kernel) -> Case:
+    groups = convolution.settings.groups
+    return Case(name, convolution.problem, kernel, groups, file=__name__, convolution=convolution)
+
+
+def _check_size(section: Section, case: Case, key: str = "problem") -> None:
     _, second, largest = (max(size, 1) for size in sorted(case.problem))
-    with section.blame("problem"):
+    with section.blame(key):
         if (elements := case.batch * largest * second) > MAX_ELEMENTS:
             raise ArgumentError(
                 f"a matrix has {elements:,} elements, counting its batch and an empty axis as 1; "
@@ -154,3 +175,29 @@ def _picked_cases(target: Target) -> Iterator[Case]:
         )
         name = "_".join(word for word in words if word)
         yield Case(f"gemm_{kernel.pipeline}.{name}", problem, kernel, file=__name__)
+
+
+def _im2col_cases(target: Target) -> Iterator[Case]:
+    """Each form on Hopper's pipeline, which a file's cases would leave other targets to skip."""
+    if all(each.pipeline != "specialised" for each in target.instructions):
+        return
+    tiles: Any = {
+        "threadblock": (128, 64, 64),
+        "warp": (64, 64, 64),
+        "cluster": (2, 1),
+        "stages": 3,
+    }
+    tiles |= {"kind": "convolution", "pipeline": "specialised"}
+    forward = Kernel("f16:row", "f16:column", "f16:row", **tiles)
+    weight = Kernel("f16:column", "f16:row", "f16:column", **tiles)
+    for form, x, w, kernel in (
+        ("conv2d", (3, 128, 19, 21), (72, 128, 3, 3), forward),
+        ("conv3d", (2, 64, 5, 7, 9), (40, 64, 3, 2, 3), forward),
+        ("conv_transpose2d", (3, 64, 7, 9), (64, 72, 3, 4), forward),
+        ("conv2d_weight", (3, 64, 13, 15), (3, 72, 7, 8), weight),
+        ("conv3d_weight", (2, 64, 5, 7, 9), (2, 40, 3, 4, 5), weight),
+    ):
+        settings = Settings(2, 1, channels_last=True, form=form, taps=3)
+        yield _convolution_case(
+            f"convolution_specialised.{form}", Convolution(x, w, settings), kernel
+        )

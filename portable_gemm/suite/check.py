@@ -14,6 +14,7 @@ from portable_gemm.runtime.emulator import watching
 from portable_gemm.suite import reference
 from portable_gemm.suite.calls import Array, Inputs, call, input_sets
 from portable_gemm.suite.cases import Case
+from portable_gemm.suite.convolutions import as_product
 from portable_gemm.suite.memory import require_memory
 
 WHOLE_LIMIT = 8
@@ -38,6 +39,8 @@ def failures(case: Case, seed: int = 0) -> list[str]:
         if case.kernel.kind == "planar":
             sets = [{name: _joined(*(plane[name] for plane in sets)) for name in sets[0]}]
             results = [_joined(*results)]
+        if case.convolution:
+            sets[0], results[0] = as_product(case.convolution, sets[0], results[0])
         for index, (inputs, got) in enumerate(zip(sets, results, strict=True)):
             if message := _compare(case, inputs, got, whole):
                 problem = f" in problem {index}" * (len(sets) > 1)

@@ -233,6 +233,9 @@ def test_the_helper_kernels(tmp_path, target):
     schedule = fit(kernel(activation="gelu"), find_target(target))
     repacks = [lower_repack(schedule.target, schedule.a.type, way) for way in REPACK_ROWS]
     depthwise = [lower_depthwise(schedule, Strip(run)) for run in (1, 8)]
+    depthwise.append(
+        lower_depthwise(fit(kernel(c="f32:row"), schedule.target), Strip(8, 4, 3), (), 3, True)
+    )
     ways = ("straight", 8), ("straight", 1), ("transposed", 1)
     conversions = [lower_conversion(schedule.target, *way) for way in ways]
     for program in (lower_reduction(schedule), *repacks, *depthwise, *conversions):
@@ -370,6 +373,27 @@ def test_a_large_depthwise_filter_is_mostly_multiply_adds(tmp_path, target):
     loops = re.findall(r"^(\.L_x_\d+):$(?=(.*?)BRA `\(\1\))", code, re.MULTILINE | re.DOTALL)
     loop = max((body for _, body in loops), key=lambda body: body.count("FFMA"))
     assert loop.count(";") < 1.8 * loop.count("FFMA")
+
+
+@pytest.mark.parametrize("target", ["sm75", "sm90", "gfx928"])
+@pytest.mark.parametrize(
+    "form, x, w, groups",
+    [
+        ("conv_transpose2d", (64, 256, 28, 28), (256, 256, 3, 3), 1),
+        ("conv_transpose3d", (8, 128, 16, 16, 16), (128, 128, 2, 2, 2), 1),
+        ("conv_transpose2d", (64, 96, 28, 28), (96, 1, 5, 5), 96),
+        ("conv3d_weight", (8, 128, 31, 31, 31), (8, 256, 15, 15, 15), 1),
+        ("conv2d_weight", (64, 96, 57, 57), (64, 96, 28, 28), 96),
+    ],
+    ids=["transposed", "transposed 3-D", "transposed depthwise", "weight 3-D", "weight depthwise"],
+)
+def test_phases_and_gradients_stay_in_registers(tmp_path, target, form, x, w, groups):
+    arrays = [np.moveaxis(np.empty((n, *rest, c), np.float16), -1, 1) for n, c, *rest in (x, w)]
+    settings = Settings(2, groups=groups, form=form, taps=3)
+    with pg.use("emulator", target):
+        call, *_ = find_convolution(current_choice(), (*arrays, None, None), settings)
+    for program in {step.program for step in call.planned.steps.steps}:
+        assert Built(program, tmp_path).resources[1:] == (0, 0)
 
 
 def split_on_hopper(mode, rows=128, **changes):

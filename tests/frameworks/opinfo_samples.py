@@ -16,7 +16,8 @@ from portable_gemm.torch import ported
 
 OPERATORS = (
     *("mm", "addmm", "bmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "vdot", "matmul"),
-    *("nn.functional.linear", "nn.functional.conv1d", "nn.functional.conv2d", "einsum"),
+    *("nn.functional.linear", "einsum"),
+    *(f"nn.functional.conv{role}{axes}d" for role in ("", "_transpose") for axes in (1, 2, 3)),
 )
 
 
@@ -31,6 +32,21 @@ def has_product(work):
     with FlopCounterMode(display=False, custom_mapping=missing) as counter:
         work()
     return counter.get_total_flops() > 0
+
+
+def check_gradients(info, sample):
+    tensors = [x.requires_grad_() for x in (sample.input, *sample.args) if torch.is_tensor(x)]
+
+    def gradients(dtype):
+        given = (x.to(dtype) if torch.is_tensor(x) else x for x in (sample.input, *sample.args))
+        result = info.op(*given, **sample.kwargs)
+        of_result = torch.arange(result.numel()).view(result.shape) % 5 - 2
+        return torch.autograd.grad(result, tensors, of_result.to(dtype))
+
+    wanted = gradients(torch.float64)
+    with ported(strict=True) as coverage:
+        torch.testing.assert_close(gradients(sample.input.dtype), wanted, atol=2e-3, rtol=2e-3)
+    assert not coverage.fallbacks
 
 
 def check(info, sample, launch):
@@ -52,6 +68,8 @@ def check(info, sample, launch):
         tolerance = {"atol": 0.5, "rtol": 4e-3} if is_half else {"atol": 2e-3, "rtol": 1e-4}
         torch.testing.assert_close(got, wanted, **tolerance, equal_nan=True)
         assert launch.called or not multiplies, sample
+    if "conv" in info.name and wanted.is_floating_point():
+        check_gradients(info, sample)
     return multiplies * len(forms)
 
 

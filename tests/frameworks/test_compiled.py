@@ -130,7 +130,7 @@ WIDENED = {
     "router": (lambda q, k: (q.float() @ k[0, 0].float().t()).sigmoid(), True),
     "addend": (lambda q, k: q[0, 0, 0, 0].float().addmm(q[0, 0].float(), k[0, 1].float().T), True),
     "one side": (lambda q, k: q.float() @ k.float().exp().mT, False),
-    "two types": (lambda q, k: q.float() @ k.sign().bfloat16().float().mT, False),
+    "two types": (lambda q, k: q.float() @ k.bfloat16().sign().float().mT, False),
     "no scale": (lambda q, k: (q.float() * 0) @ (k / 0).float().mT, False),
 }
 
@@ -385,7 +385,42 @@ def test_training_with_changing_sizes_and_weights(torch, compile_model, backend,
         torch.testing.assert_close(got, step(model, tokens), atol=1e-4, rtol=1e-4)
         assert coverage.fraction == 1
         for weight, gradient in zip(weights, got[1], strict=True):
-            weight.detach().sub_(gradient)
+            weight.detach().sub_(gradient / 10)
+
+
+@pytest.mark.parametrize(
+    "compile_model", ["eager", pytest.param("inductor", marks=pytest.mark.slow)], indirect=True
+)
+def test_every_convolution_trains_on_our_kernels(torch, device, compile_model):
+    """The strides divide some of these sizes and not others."""
+    from small_models import u_net
+
+    from portable_gemm.torch import ported
+
+    nn = torch.nn
+    model = nn.Sequential(
+        *(
+            u_net(),
+            nn.Conv2d(2, 8, 3, 3),
+            nn.Unflatten(1, (2, 4)),
+            nn.Conv3d(2, 4, 2, (2, 1, 1)),
+        ),
+        *(
+            nn.ConvTranspose3d(4, 2, 2, 2),
+            nn.Flatten(2),
+            nn.ConvTranspose1d(2, 3, 3, 2),
+            nn.Conv1d(3, 2, 2, 3),
+        ),
+    ).to(device)
+    fast = compile_model(model)
+    for shape in ((2, 3, 10, 14), (3, 3, 12, 18), (2, 3, 14, 12)):
+        x = torch.randn(shape, device=device, requires_grad=True)
+        wanted = torch.autograd.grad(model(x).sin().sum(), [x, *model.parameters()])
+        with ported(strict=True) as coverage, pytest.MonkeyPatch.context() as patch:
+            patch.setattr("portable_gemm.frameworks.torch.overrides.read_gradient", None)
+            got = torch.autograd.grad(fast(x).sin().sum(), [x, *model.parameters()])
+        torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-3)
+        assert coverage.fraction == 1
 
 
 @pytest.mark.parametrize("backend", ["portable_gemm", "aot_eager"])
@@ -502,7 +537,7 @@ def test_opcheck(torch, device):
     window = '{"stride": [2, 1], "groups": 2, "channels_last": true}'
     torch.library.opcheck(PRODUCT, ("gemm", [a, a.T, a], [2.0, 1], "ttt--nn", "{}"))
     torch.library.opcheck(PRODUCT, ("conv2d", [x, w, a[0]], [1, 1], "tt-t-nn", window))
-    torch.library.opcheck(IN_ORDER, (x, [0, 2, 3, 1]))
+    torch.library.opcheck(IN_ORDER, (x, [0, 2, 3, 1], False))
 
 
 @pytest.mark.parametrize("training", [False, True])

@@ -186,10 +186,31 @@ def test_products_that_are_ours(launches, operator, shapes, attributes):
 
 
 @pytest.mark.parametrize(
+    "operator, axes, attributes",
+    [
+        ("Conv", 3, {"pads": [1, 0, 2, 0, 1, 1], "strides": [1, 2, 1]}),
+        ("Conv", 3, {"auto_pad": "SAME_LOWER", "strides": [2, 2, 3]}),
+        ("ConvTranspose", 1, {"strides": [3], "pads": [2, 0], "output_padding": [1]}),
+        ("ConvTranspose", 2, {"strides": [2, 1], "dilations": [1, 2], "pads": [0, 1, 2, 0]}),
+        ("ConvTranspose", 3, {"strides": [2, 1, 2], "auto_pad": "VALID"}),
+        *(
+            ("ConvTranspose", 2, {"strides": [2, 4], "auto_pad": mode, **shape})
+            for mode in ("SAME_UPPER", "SAME_LOWER", "NOTSET")
+            for shape in ({}, {"output_shape": [8, 14]}, {"output_shape": [6, 20]})
+        ),
+    ],
+    ids=str,
+)
+def test_transposed_and_3d_convolution(operator, axes, attributes):
+    arrays = f32(2, 4, *(4, 5, 3)[:axes]), f32(4, 2, *[3] * axes), f32(4)
+    model, inputs = one_node(operator, arrays, group=2, **attributes)
+    assert agreed(model, **inputs).fraction == 1
+
+
+@pytest.mark.parametrize(
     "operator, domain, shapes, reason",
     [
-        ("Conv", "", [(1, 2, 4, 4, 4), (3, 2, 2, 2, 2)], "3-D"),
-        ("ConvTranspose", "", [(1, 2, 3, 3), (2, 2, 2, 2)], "only Gemm"),
+        ("Conv", "", [(1, 2, 3, 3, 3, 3), (3, 2, 2, 2, 2, 2)], "4-D"),
         ("CDist", "com.microsoft", [(3, 4), (5, 4)], "unknown"),
     ],
 )

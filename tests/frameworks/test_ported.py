@@ -59,7 +59,7 @@ def test_gradients(torch, device, ported, checkpointed, strict):
     wanted = gradients()
     with ported(strict=strict) as coverage:
         torch.testing.assert_close(gradients(), wanted, atol=2e-4, rtol=1e-3)
-    assert "aten.convolution_backward" in [each.operator for each in coverage.fallbacks]
+    assert all("attention" in each.operator for each in coverage.fallbacks)
 
 
 def test_a_backward_pass_is_counted_as_pytorch_counts_it(torch, device, ported):
@@ -68,9 +68,31 @@ def test_a_backward_pass_is_counted_as_pytorch_counts_it(torch, device, ported):
     model, x = model.to(device), torch.randn(2, 3, 6, 6, device=device)
     with ported() as coverage:
         model(x).sum().backward()
-    total = coverage.multiply_adds + sum(each.multiply_adds for each in coverage.fallbacks)
-    assert 2 * total == flops(torch, lambda: model(x).sum().backward())
-    assert coverage.multiply_adds == 2 * 4 * 16 * 27 + 3 * (20 * 5 * 7)
+    assert 2 * coverage.multiply_adds == flops(torch, lambda: model(x).sum().backward())
+    assert coverage.fraction == 1
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_u_net_trains_as_it_does_on_stock(torch, device, ported, channels_last):
+    from small_models import u_net
+
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    x = torch.randn(2, 3, 12, 10, device=device).contiguous(memory_format=layout)
+
+    def losses():
+        torch.manual_seed(0)
+        model = u_net().to(device, memory_format=layout)
+        optimiser = torch.optim.SGD(model.parameters(), 0.1, 0.9)
+        for _ in range(10):
+            optimiser.zero_grad()
+            (loss := torch.nn.functional.cross_entropy(model(x), (x[:, 0] > 0).long())).backward()
+            optimiser.step()
+            yield loss.item()
+
+    wanted = list(losses())
+    with ported(strict=True) as coverage:
+        assert list(losses()) == pytest.approx(wanted, rel=1e-3)
+    assert coverage.fraction == 1 and wanted[-1] < wanted[0] / 2
 
 
 def test_autocast_and_precision(torch, device, ported):
@@ -84,22 +106,15 @@ def test_autocast_and_precision(torch, device, ported):
     assert coverage.multiply_adds == 3 * 8**3
 
 
-@pytest.mark.parametrize(
-    "make, shape, reason",
-    [
-        (lambda nn: nn.ConvTranspose2d(2, 2, 2), (1, 2, 3, 3), "transposed"),
-        (lambda nn: nn.Conv3d(2, 2, 2), (1, 2, 3, 3, 3), "3-D"),
-    ],
-)
-def test_fallbacks(torch, device, ported, make, shape, reason):
-    layer, x = make(torch.nn).to(device), torch.randn(shape, device=device)
+def test_a_fallback(torch, device, ported):
+    given = [torch.randn(shape, device=device) for shape in ((5, 2, 3), (2, 3, 4), (4,))]
     with ported() as coverage:
-        got = layer(x)
-    torch.testing.assert_close(got, layer(x))
+        got = torch.conv_tbc(*given)
+    torch.testing.assert_close(got, torch.conv_tbc(*given))
     (fallback,) = coverage.fallbacks
-    assert reason in fallback.reason and coverage.fraction == 0
-    with pytest.raises(pg.Error, match=reason), ported(strict=True):
-        layer(x)
+    assert "layout" in fallback.reason and coverage.fraction == 0
+    with pytest.raises(pg.Error, match="layout"), ported(strict=True):
+        torch.conv_tbc(*given)
 
 
 def test_all_is_restored_after_an_exception(torch, ported, launches):

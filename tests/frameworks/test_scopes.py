@@ -120,7 +120,7 @@ def test_a_threads_own_scope_decides_and_all_count(torch, ported, launches):
     with pg.use(target="sm75"), ported() as coverage:
         (thread := threading.Thread(target=other)).start(), entered.wait()
         try:
-            a @ a, torch.nn.ConvTranspose1d(1, 1, 1)(a[:1])
+            a @ a, torch.conv_tbc(a[0].view(4, 1, 1), a[:1, :1, None], a[0, :1])
         finally:
             done.set(), thread.join()
     assert [each.target.name for each in launches] == ["sm75"] and coverage.fraction == 64 / 68
@@ -176,11 +176,11 @@ def test_pytorchs_rarer_products(torch, ported):
 
 
 def test_a_fallback_warns_once(torch, ported):
-    layer, x = torch.nn.ConvTranspose1d(1, 1, 1), torch.ones(1, 4)
+    x = torch.ones(1, 1, 1)
     with warnings.catch_warnings(record=True) as caught, ported():
         warnings.simplefilter("always")
-        layer(x), layer(x)
-    assert len(caught) == 1 and "transposed convolution" in str(caught[0].message)
+        torch.conv_tbc(x, x, x[0, 0]), torch.conv_tbc(x, x, x[0, 0])
+    assert len(caught) == 1 and "layout of convolution" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

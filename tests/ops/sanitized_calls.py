@@ -22,10 +22,10 @@ from portable_gemm.suite.cases import builtin_cases
 CASES = {
     "sm60": r"f16_odd|simt_tnt",
     "sm70": r"f16_odd|best_nt",
-    "sm75": r"f16_whole|s8_odd|\.b1|gemm_thin|gemm_warp\.bf16_row_column",
+    "sm75": r"f16_whole|s8_odd|\.b1|gemm_thin|gemm_warp\.bf16_row_column|convolution",
     "sm90": r"gemm_ragged\.(f16|tf32|f32|spec)|gemm_split_k|array|planar_cf16|f64_odd|three_passes"
     r"|interleaved_4|gemm_specialised\.(f16_row_column|f32.*tf32x3_128x128|s8.*_64x64)"
-    r"|gemm_warp\.f16_row_column",
+    r"|gemm_warp\.f16_row_column|convolution",
 }
 
 

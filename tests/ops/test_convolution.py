@@ -5,6 +5,7 @@ from support import BF16, assert_same, normal, whole
 import portable_gemm as pg
 from portable_gemm.arrays.views import dense_view
 from portable_gemm.description.elements import F16
+from portable_gemm.ops.calls import forget_calls
 from portable_gemm.ops.convolution import Convolution, Settings, find_convolution
 from portable_gemm.planning import depthwise
 from portable_gemm.porting.warming import LADDER
@@ -195,7 +196,7 @@ def test_depthwise_taps_are_added_in_order_in_f32(place, long_strips):
 @pytest.mark.parametrize("image", [(None, 96, 14, 14), (None, 24, 7, 9), (2, 64, 1, None)], ids=str)
 def test_warming_meets_each_depthwise_kernel(target, image):
     def program(size):
-        x = dense_view(F16, tuple(n or size for n in image), channels_last=True)
+        x = dense_view(F16, tuple(n or size for n in image), innermost=-3)
         views = [x, dense_view(F16, (image[1], 1, min(image[2], 5), 5)), None, None]
         operation = Convolution(Settings(padding="same", groups=image[1]))
         views.append(operation.result_view([*views, None]))
@@ -215,6 +216,22 @@ def test_one_general_depthwise_kernel_serves_every_image(monkeypatch):
         assert_same(pg.conv2d(x, w, groups=24), reference(x, w, groups=24))
         programs.add(planned(x, w, groups=24).planned.steps.steps[-1].program)
     assert len(programs) == 1
+
+
+@pytest.mark.parametrize("groups", [1, 24])
+@pytest.mark.parametrize("function", [pg.conv2d, pg.conv_transpose2d])
+def test_general_kernels_serve_every_length(monkeypatch, launches, function, groups):
+    w, programs = whole(24, 24 // groups, 1, 5), []
+    images = [whole(2, 24, 1, length) for length in (40, 41, 259)]
+    wanted = [function(x, w, stride=(1, 2), groups=groups) for x in images]
+    monkeypatch.setattr(Convolution, "plan", Convolution.general_plan)
+    forget_calls()
+    for x, expected in zip(images, wanted, strict=True):
+        launches.clear()
+        assert_same(function(x, w, stride=(1, 2), groups=groups), expected)
+        programs.append(set(launches))
+    forget_calls()
+    assert programs[0] == programs[1] == programs[2]
 
 
 def test_the_result_follows_the_layout_and_one_image_needs_no_batch():

@@ -85,6 +85,16 @@ CALLS = {
             functional.conv2d(functional.pad(x, (0, 0, 0, 1)), w, bias, (2, 1), groups=2) + residual
         ),
     ),
+    "transposed": (
+        [(2, 4, 3, 5), (4, 2, 3, 2), (4,)],
+        lambda *x: pg.conv_transpose2d(*x, stride=2, output_padding=1, groups=2, activation="gelu"),
+        lambda *x: functional.gelu(functional.conv_transpose2d(*x, 2, 0, 1, 2)),
+    ),
+    "3-D": (
+        [(2, 3, 4, 3, 5), (4, 3, 2, 2, 3), (4,)],
+        lambda *x: pg.conv3d(*x, stride=(1, 1, 2), padding=1),
+        lambda *x: functional.conv3d(*x, (1, 1, 2), 1),
+    ),
 }
 
 

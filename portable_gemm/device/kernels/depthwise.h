@@ -1,17 +1,4 @@
-// A convolution in which each output channel reads one input channel, so that matrix units have
-// nothing to share. What can be shared is in a thread's registers: it computes a strip of PIXELS
-// neighbours in a row of the image, for a run of RUN channels, and takes TAPS neighbours in a row
-// of the filter at a time. B has a row of channels for each tap.
-
-constexpr int RUN = Product::RUN, PIXELS = Product::PIXELS, TAPS = Product::TAPS;
-constexpr bool BY_ROWS = Product::RESULT_ROW_MAJOR;
-
-// Which of the pixels that a step reads lies under this tap, for this pixel of the strip.
-PG_CONSTEXPR int under(int pixel, int tap) {
-  return pixel * Product::STRIDE + tap * Product::DILATION;
-}
-
-constexpr int SPAN = under(PIXELS - 1, TAPS - 1) + 1;
+// A depthwise convolution. A thread computes one strip. B has a row of channels for each tap.
 
 // The Spread of a thread's sums. The result has a row for each pixel.
 struct Strip {
@@ -23,8 +10,8 @@ struct Strip {
 
 // What all pixels share, as they do a bias, is read once. LLVM does not merge guarded loads.
 struct StripSite : Site<Strip> {
-  template <class Compute, class T, int WIDTH, Repeats REPEATS>
-  PG_DEVICE auto read(const Matrix& matrix, bool is_wanted = true) const {
+  template <class Compute, class T, int WIDTH, Repeats REPEATS, class AnyMatrix>
+  PG_DEVICE auto read(const AnyMatrix& matrix, bool is_wanted = true) const {
     if constexpr (REPEATS == A_ROW) {
       const Site<OneRun<RUN, true>> pixel = {first, 1, RUN};
       const auto shared = pixel.read<Compute, T, WIDTH, A_ROW>(matrix, is_wanted);
@@ -38,18 +25,7 @@ struct StripSite : Site<Strip> {
 };
 
 using Sums = Values<Product::Total, Strip::COUNT>;
-using Inputs = Values<Run<Product::Element, RUN>, SPAN>;
 using Weights = Values<Run<Product::Weight, RUN>, TAPS>;
-
-// The first pixel of a strip. Its y counts on through the images that share the result's matrix.
-// With channels last, strips follow each other downwards: a block's threads then read the same
-// rows of the image, and find them in the nearest cache.
-PG_DEVICE Pixel start_of(u32 strip, const Patches& patches) {
-  const u32 in_row = (patches.output_width.value + PIXELS - 1) / PIXELS;
-  const u32 height = BY_ROWS ? patches.output_height.value : 1;
-  const u32 down = BY_ROWS ? patches.output_height.take_remainder(strip) : 0;
-  return {0, s32(strip / in_row * height + down), s32(strip % in_row * PIXELS)};
-}
 
 // Neighbouring threads take neighbouring parts of the result. A strip ends with the image's row.
 PG_DEVICE StripSite locate_strip(const Arguments& args) {
@@ -58,22 +34,8 @@ PG_DEVICE StripSite locate_strip(const Arguments& args) {
   const u64 fast = BY_ROWS ? runs : strips, slow = BY_ROWS ? strips : runs;
   const u64 line = index / fast, batch = line / slow;
   const u32 along = index - line * fast, across = line - batch * slow;
-  const Pixel start = start_of(BY_ROWS ? across : along, args.patches);
-  const s32 width = args.patches.output_width.value;
-  const Place first = {s64(batch), 0, start.y * width + start.x, (BY_ROWS ? along : across) * RUN};
-  // The compiler drops the tests of the first pixel only if it sees that there always is one.
-  return {{first, larger(1, width - start.x), RUN}};
-}
-
-// Padding gives zeros. The compiler drops the pixels that a stride or a dilation passes over.
-PG_DEVICE Inputs load_inputs(const Patches& patches, const char* image, Pixel corner, Pixel way) {
-  const auto inside = patches.in_image<SPAN>(corner, way);
-  const char* address = image + patches.offset(way);
-  Inputs inputs = {};
-  PG_UNROLL for (int i = 0; i < SPAN; ++i, address += patches.x_stride) {
-    if (inside >> i & 1) inputs[i].load(address, 0);
-  }
-  return inputs;
+  const StripStart start = start_of(BY_ROWS ? across : along, args.patches);
+  return {{{s64(batch), 0, start.row, (BY_ROWS ? along : across) * RUN}, start.pixels, RUN}};
 }
 
 // Leaves `address` at the next step's weights.
@@ -106,10 +68,9 @@ PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments args) {
   wait_for_earlier_kernels();
   if (place.outer_batch >= args.outer_batches) return;
 
-  const Patches& patches = args.patches;
+  const ImagePatches& patches = args.patches;
   const Pixel corner = patches.corner(place.row);
-  u32 channel = place.column;
-  if constexpr (RUN == 1) patches.channels.take_remainder(channel);
+  const u32 channel = input_channel(place.column, patches);
   const char* image = args.a.at({place.outer_batch, 0, 0, channel}) + patches.offset(corner);
   const char* filter = args.b.address + place.column * sizeof(Product::Element);
 

@@ -8,8 +8,9 @@ PG_DEVICE void add_product(Accumulator<Product>& sums, int plane, const Argument
   using A = Product::A;
   using B = Product::B;
 #ifdef PG_CONVOLUTION
-  const PatchReader<A> a = {args.a.at({work.outer_batch, work.inner_batch}), args.patches,
-                            u32(work.m), u32(args.m), u32(work.k), u32(work.k + work.k_extent)};
+  const PatchReader<A, decltype(args.patches)> a = {
+      args.a.at({work.outer_batch, work.inner_batch}), args.patches,
+      u32(work.m), u32(args.m), u32(work.k), u32(work.k + work.k_extent)};
 #else
   const StridedReader<A> a = {
       args.a.at({work.outer_batch, work.inner_batch, work.m, work.k / A::PER_UNIT}) + a_plane,

@@ -73,15 +73,16 @@ struct Site {
   Place first;
   int rows, columns;
 
-  template <class T, int WIDTH>
-  static PG_DEVICE s64 offset(const Matrix& matrix, int row, int column) {
-    return row * (WIDTH > 1 && !Spread::ALONG_ROW ? sizeof(T) : matrix.strides.row) +
+  template <class T, int WIDTH, class AnyMatrix>
+  PG_DEVICE s64 offset(const AnyMatrix& matrix, int row, int column) const {
+    return matrix.rows_down(first.row, row) *
+               (WIDTH > 1 && !Spread::ALONG_ROW ? sizeof(T) : matrix.strides.row) +
            column * (WIDTH > 1 && Spread::ALONG_ROW ? sizeof(T) : matrix.strides.column);
   }
 
   // A matrix that is absent or not wanted gives zeros.
-  template <class Compute, class T, int WIDTH, Repeats REPEATS>
-  PG_DEVICE auto read(const Matrix& matrix, bool is_wanted = true) const {
+  template <class Compute, class T, int WIDTH, Repeats REPEATS, class AnyMatrix>
+  PG_DEVICE auto read(const AnyMatrix& matrix, bool is_wanted = true) const {
     Input<Compute, T, WIDTH, COUNT> input = {};
     const char* start = matrix.at({first.outer_batch, first.inner_batch,
                                    REPEATS == A_ROW ? 0 : first.row,
@@ -97,8 +98,8 @@ struct Site {
   }
 
   // Only one run may be written to an interleaved matrix.
-  template <class T, int WIDTH, int INTERLEAVE = 1, class Compute>
-  PG_DEVICE void write(const Matrix& matrix, const Values<Compute, COUNT>& values) const {
+  template <class T, int WIDTH, int INTERLEAVE = 1, class Compute, class AnyMatrix>
+  PG_DEVICE void write(const AnyMatrix& matrix, const Values<Compute, COUNT>& values) const {
     char* start = matrix.at(first) + (Spread::ALONG_ROW
         ? interleaving<INTERLEAVE, T>(first.column, matrix.strides.column)
         : interleaving<INTERLEAVE, T>(first.row, matrix.strides.row));

@@ -10,7 +10,9 @@ from portable_gemm.frameworks.coverage import UNKNOWN_REASON, largest_product, s
 from portable_gemm.frameworks.onnx.products import OURS
 from portable_gemm.frameworks.onnx.runtime import with_inner_nodes
 
-_REASON = "only Gemm, MatMul, MatMulInteger, Einsum, Conv and their fused forms are supported"
+_REASON = (
+    "only Gemm, MatMul, MatMulInteger, Einsum, Conv, ConvTranspose and fused forms are supported"
+)
 # Of ONNX Runtime's own operators: those that hold whole models.
 _OPAQUE = ("EPContext", "Snpe", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
 _KNOWN_DOMAINS = ("", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")

@@ -13,6 +13,7 @@ from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.onnx.einsum import Array, einsum
 from portable_gemm.frameworks.onnx.runtime import run_operator
 from portable_gemm.frameworks.products import Product
+from portable_gemm.planning.window import FORMS, FORWARD, TRANSPOSED
 
 Multiply = Callable[[Product], Array]
 
@@ -70,25 +71,55 @@ def _matmul_integer(
 def _conv(
     multiply: Multiply, x: Array, w: Array, bias: Any = None, residual: Any = None, **given: Any
 ) -> Array:
-    axes, activate = x.ndim - 2, _activation(given)
-    if axes not in (1, 2):
+    activate, settings = _activation(given), _window(x, w, given)
+    if (mode := given.get("auto_pad") or "NOTSET") != "NOTSET":
+        sizes = zip(x.shape[2:], w.shape[2:], settings["stride"], settings["dilation"], strict=True)
+        settings["padding"] = [_automatic_padding(mode, *each) for each in sizes]
+    return activate(_convolve(multiply, FORWARD, (x, w, residual, bias), settings, given))
+
+
+def _conv_transpose(
+    multiply: Multiply, x: Array, w: Array, bias: Any = None, **given: Any
+) -> Array:
+    settings, axes = _window(x, w, given), x.ndim - 2
+    extra = settings["output_padding"] = list(given.get("output_padding") or [0] * axes)
+    mode, wanted = given.get("auto_pad") or "NOTSET", list(given.get("output_shape", ()))[-axes:]
+    if len(extra) != axes or len(wanted) not in (0, axes):
+        raise ArgumentError("its attributes do not suit its inputs")
+    along = zip(x.shape[2:], w.shape[2:], settings["stride"], settings["dilation"], strict=True)
+    for i, (size, taps, stride, dilation) in enumerate(along if wanted or mode != "NOTSET" else ()):
+        whole = (size - 1) * stride + (taps - 1) * dilation + 1 + extra[i]
+        kept = wanted[i] if wanted else whole if mode == "VALID" else min(whole, size * stride)
+        total, extra[i] = max(0, whole - kept), extra[i] + max(0, kept - whole)
+        halves = [total // 2, total - total // 2]
+        settings["padding"][i] = halves if mode == "SAME_UPPER" else halves[::-1]
+    return _convolve(multiply, TRANSPOSED, (x, w, None, bias), settings, given)
+
+
+def _window(x: Array, w: Array, given: dict[str, Any]) -> dict[str, list[Any]]:
+    """The settings that have an item for each axis."""
+    if (axes := x.ndim - 2) not in (1, 2, 3):
         raise ArgumentError(f"{axes}-D convolution is not supported")
     strides, dilations = (list(given.get(key, [1] * axes)) for key in ("strides", "dilations"))
-    pads, mode = given.get("pads", [0] * 2 * axes), given.get("auto_pad") or "NOTSET"
+    pads = given.get("pads", [0] * 2 * axes)
     if (len(strides), len(dilations), len(pads), w.ndim) != (axes, axes, 2 * axes, x.ndim):
         raise ArgumentError("its attributes do not suit its inputs")
     padding = [[pads[i], pads[i + axes]] for i in range(axes)]
-    if mode != "NOTSET":
-        sizes = zip(x.shape[2:], w.shape[2:], strides, dilations, strict=True)
-        padding = [_automatic_padding(mode, *each) for each in sizes]
-    if axes == 1:
-        x, w = x[:, :, None], w[:, :, None]
-        residual = residual if residual is None else residual[:, :, None]
-        strides, dilations, padding = [1, *strides], [1, *dilations], [[0, 0], *padding]
-    groups = given.get("group", 1)
-    settings = {"stride": strides, "padding": padding, "dilation": dilations, "groups": groups}
-    result = multiply(Product("conv2d", (x, w, residual, bias), settings))
-    return activate(result[:, :, 0] if axes == 1 else result)
+    return {"stride": strides, "padding": padding, "dilation": dilations}
+
+
+def _convolve(
+    multiply: Multiply, role: str, arrays: Any, window: dict[str, Any], given: dict[str, Any]
+) -> Array:
+    """One axis becomes two, with a height of 1."""
+    *images, bias = arrays
+    if is_1d := images[0].ndim == 3:
+        images = [each if each is None else each[:, :, None] for each in images]
+        neutral = {"stride": 1, "padding": [0, 0], "dilation": 1, "output_padding": 0}
+        window = {name: [neutral[name], *values] for name, values in window.items()}
+    settings = window | {"groups": given.get("group", 1)}
+    result = multiply(Product(role.format(images[0].ndim - 2), (*images, bias), settings))
+    return result[:, :, 0] if is_1d else result
 
 
 def _automatic_padding(mode: str, size: int, taps: int, stride: int, dilation: int) -> list[int]:
@@ -117,6 +148,7 @@ OURS: dict[tuple[str, str], Callable[..., Array]] = {
     ("", "MatMul"): _matmul,
     ("", "MatMulInteger"): _matmul_integer,
     ("", "Conv"): _conv,
+    ("", "ConvTranspose"): _conv_transpose,
     ("", "Einsum"): _einsum,
     ("com.microsoft", "FusedGemm"): _gemm,
     ("com.microsoft", "FusedMatMul"): _fused_matmul,
@@ -128,10 +160,13 @@ OURS: dict[tuple[str, str], Callable[..., Array]] = {
 def on_onnx_runtime(product: Product) -> Array:
     """The same product on ONNX Runtime's kernel, so that a native run has own errors too."""
     (a, b, addend, bias), settings = product.arrays, product.settings
-    if product.operation == "conv2d":
+    if product.operation in FORMS:
         pads = [axis[side] for side in (0, 1) for axis in settings["padding"]]
         window = {"strides": settings["stride"], "dilations": settings["dilation"], "pads": pads}
-        result = run_operator("Conv", 14, a, b, bias, group=settings["groups"], **window)
+        if "output_padding" in settings:
+            window["output_padding"] = settings["output_padding"]
+        name = "Conv" if FORMS[product.operation][0] == FORWARD else "ConvTranspose"
+        result = run_operator(name, 14, a, b, bias, group=settings["groups"], **window)
         return np.asarray(result if addend is None else result + addend)
     if addend is not None:
         return np.asarray(run_operator("Gemm", 14, a, b, addend, **settings))

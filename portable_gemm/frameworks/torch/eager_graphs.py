@@ -7,10 +7,9 @@ from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 
-from portable_gemm.frameworks.torch.graphs.fusion import fuse
+from portable_gemm.frameworks.torch.graphs.fusion import DECOMPOSITIONS, fuse
 from portable_gemm.frameworks.torch.graphs.nodes import Builder
 from portable_gemm.frameworks.torch.graphs.norms import fold_norms
-from portable_gemm.frameworks.torch.graphs.products import DECOMPOSITIONS
 from portable_gemm.frameworks.torch.graphs.strides import Layouts, in_order
 
 

@@ -44,10 +44,6 @@ def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
         is_summed = name == "addbmm"
         count = _matrices("add" in name)
         return Rule(refusal, lambda x, result: count(x, result) * (len(x[1]) if is_summed else 1))
-    if given[6]:
-        refusal = "transposed convolution is not supported"
-    elif given[0].dim() > 4:
-        refusal = "3-D convolution is not supported"
     return Rule(refusal, lambda x, result: _convolution(x[0], x[1], x[6], result))
 
 
@@ -69,7 +65,7 @@ ATTENTIONS = tuple(
 
 RULES: dict[str, Rule] = {
     "convolution_backward": Rule(
-        "a convolution's gradients are not supported",
+        "these arguments are not supported",
         lambda x, _: _convolution(x[1], x[2], x[7], x[0]) * sum(x[10][:2]),
     ),
     "mkldnn_rnn_layer": Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1:3]), is_avoided=True),

@@ -17,7 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._triton import has_triton
 
 import portable_gemm
-from portable_gemm.frameworks.torch.graphs.fusion import fuse
+from portable_gemm.frameworks.torch.graphs.fusion import DECOMPOSITIONS, fuse
 from portable_gemm.frameworks.torch.graphs.nodes import (
     READ_MEMORY,
     Builder,
@@ -26,7 +26,6 @@ from portable_gemm.frameworks.torch.graphs.nodes import (
     value_of,
 )
 from portable_gemm.frameworks.torch.graphs.norms import factor_and_bias
-from portable_gemm.frameworks.torch.graphs.products import DECOMPOSITIONS
 from portable_gemm.frameworks.torch.graphs.strides import Layouts, in_order
 from portable_gemm.ops.pytorch.operators import LIBRARY
 
@@ -36,7 +35,6 @@ except ImportError:  # Before PyTorch 2.6, any function will do.
     CustomGraphPass = object
 
 _NEED_A_DENSE_ROW = aten.view_as_complex.default, aten.view.dtype
-_CHANNELS_LAST = [0, 2, 3, 1]
 _NORM = aten._native_batch_norm_legit_no_training.default
 
 
@@ -112,9 +110,9 @@ class _InductorLayouts(Layouts):
 
     def as_image(self, emit: Builder, node: Node) -> Node:
         """Channels that are not whole vectors are copied by our kernel in any case."""
-        channels = value_of(node).shape[1]
+        _, channels, *pixels = value_of(node).shape
         is_ragged = isinstance(channels, int) and channels < 8
-        return node if is_ragged else emit(IN_ORDER, node, _CHANNELS_LAST, True)
+        return node if is_ragged else emit(IN_ORDER, node, [0, *range(2, 2 + len(pixels)), 1], True)
 
     def takes_any_strides(self, node: Node) -> bool:
         if self._reads_memory or node.target in _NEED_A_DENSE_ROW:

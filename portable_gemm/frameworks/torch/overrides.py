@@ -15,7 +15,7 @@ import torch
 
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.frameworks.products import Product
-from portable_gemm.frameworks.scope import Scope
+from portable_gemm.frameworks.scope import NATIVE_REASON, Scope
 from portable_gemm.frameworks.torch import fused_attention, shortcuts, unknown
 from portable_gemm.frameworks.torch.dispatcher import (
     keys_below,
@@ -24,7 +24,12 @@ from portable_gemm.frameworks.torch.dispatcher import (
     set_tracer,
 )
 from portable_gemm.frameworks.torch.fallbacks import ATTENTIONS, RULES, Rule, product_rule
-from portable_gemm.frameworks.torch.products import READERS, Reading
+from portable_gemm.frameworks.torch.products import (
+    READERS,
+    Reading,
+    read_convolution,
+    read_gradient,
+)
 from portable_gemm.frameworks.torch.scopes import in_force, is_own
 from portable_gemm.ops.pytorch.running import for_backward_pass
 from portable_gemm.runtime.selection import Choice
@@ -114,6 +119,8 @@ class _Handler:
                 result = shortcuts.take(self.label, given, scopes)
                 if result is not None:
                     return result
+            if self.name == "convolution_backward":
+                return self._differentiate(scopes, keys, given, named)
             if not self.rule:
                 return self._multiply(scopes, keys, given, named)
             if scopes[-1].strict and scopes[-1].choice and self.name in ATTENTIONS:
@@ -154,6 +161,20 @@ class _Handler:
         result = native()  # First, so that wrong arguments get PyTorch's own error.
         return self._fall_back(scopes, product_rule(self.name, given, refusal), given, result)
 
+    def _differentiate(
+        self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any], named: dict[str, Any]
+    ) -> Any:
+        rule = RULES[self.name]
+        if scopes[-1].choice and not named:
+            try:
+                if found := _convolution_gradients(self.label, scopes, *map(detached, given)):
+                    return found
+            except (ArgumentError, ArgumentTypeError) as error:
+                rule = rule._replace(reason=str(error))
+        elif not named:
+            rule = rule._replace(reason=NATIVE_REASON)
+        return self._fall_back(scopes, rule, given, self._native(keys, given, named))
+
     def _attend(
         self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any], named: dict[str, Any]
     ) -> Any:
@@ -180,6 +201,19 @@ class _Handler:
         return result
 
 
+def _convolution_gradients(
+    label: str, scopes: Sequence[Scope], of_output: Any, x: Any, w: Any, _: Any, *settings: Any
+) -> tuple[Any, ...] | None:
+    """For the input, the weight and the bias. The last of `settings` says which are wanted."""
+    *window, wanted = settings
+    forward = read_convolution(x, w, None, *window)
+    if not forward or (of_output.dtype, of_output.dim()) != (x.dtype, x.dim()) or x.is_complex():
+        return None
+    readings = [read_gradient(forward, i, of_output) if wanted[i] else None for i in (0, 1)]
+    found = (x and x.as_operators(run_product(label, x.product, scopes)) for x in readings)
+    return *found, of_output.sum([0, *range(2, x.dim())]) if wanted[2] else None
+
+
 def run_product(label: str, product: Product, scopes: Sequence[Scope]) -> Any:
     return _run(label, product, scopes)[0]
 
@@ -197,10 +231,12 @@ def _run(label: str, product: Product, scopes: Sequence[Scope]) -> tuple[Any, Pr
 
 def _guarded(product: Product, choice: Choice) -> Product:
     a, b, *addends = product.arrays
-    if product.operation != "gemm" or a.dtype != torch.float16 or not _is_in_backward_pass():
+    if a.dtype != torch.float16 or not _is_in_backward_pass():
         return product
     arrays = *for_backward_pass(choice, a, b), *addends
-    return Product("gemm", arrays, {"out_dtype": a.dtype} | product.settings)
+    if arrays[0] is a:
+        return product
+    return Product(product.operation, arrays, {"out_dtype": a.dtype} | product.settings)
 
 
 def detached(value: Any) -> Any:

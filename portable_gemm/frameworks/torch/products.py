@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from portable_gemm.frameworks.products import Product
+from portable_gemm.ops.convolution import gradient_call
+from portable_gemm.planning.window import FORWARD, TRANSPOSED
 
 Tensor = Any
 
@@ -84,6 +86,22 @@ def _int_mm(a: Tensor, b: Tensor) -> Reading | None:
     return Reading(Product("gemm", (a, b, None, None), {}), torch.int32)
 
 
+def convolution_settings(
+    axes: int, window: Sequence[Any], is_transposed: bool, groups: int
+) -> tuple[str, dict[str, Any]]:
+    """The form and the settings for PyTorch's stride, padding, dilation and output padding.
+
+    One axis becomes two, with a height of 1.
+    """
+    names = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}
+    settings: dict[str, Any] = {
+        name: (neutral, *given) if axes == 1 else tuple(given) * (axes if len(given) == 1 else 1)
+        for (name, neutral), given in zip(names.items(), window[: 3 + is_transposed], strict=False)
+    }
+    form = (TRANSPOSED if is_transposed else FORWARD).format(max(2, axes))
+    return form, settings | {"groups": groups}
+
+
 def read_convolution(
     x: Tensor,
     w: Tensor,
@@ -92,38 +110,48 @@ def read_convolution(
     padding: Sequence[int],
     dilation: Sequence[int],
     transposed: bool,
-    _output_padding: Sequence[int],
+    output_padding: Sequence[int],
     groups: int,
     *_library_flags: bool,
 ) -> Reading | None:
     same_types = all(each is None or each.dtype == x.dtype for each in (w, bias))
-    if transposed or x.dim() not in (3, 4) or x.dim() != w.dim() or not same_types:
+    if x.dim() not in (3, 4, 5) or x.dim() != w.dim() or not same_types:
         return None
-    is_1d = x.dim() == 3
+    window, is_1d = (stride, padding, dilation, output_padding), x.dim() == 3
+    form, settings = convolution_settings(x.dim() - 2, window, transposed, groups)
     if is_1d:
         x, w = x.unsqueeze(2), w.unsqueeze(2)
-        stride, padding, dilation = (1, *stride), (0, *padding), (1, *dilation)
-    window = {"stride": tuple(stride), "padding": tuple(padding), "dilation": tuple(dilation)}
-    channels_last = _gives_channels_last(x, w, bias, window, groups, is_1d)
-    settings = window | {"groups": groups, "channels_last": channels_last}
-    return Reading(Product("conv2d", (x, w, None, bias), settings), x.dtype, is_1d)
+    settings["channels_last"] = _gives_channels_last(x, w, bias, settings, is_1d)
+    return Reading(Product(form, (x, w, None, bias), settings), x.dtype, is_1d)
+
+
+def read_gradient(forward: Reading, index: int, of_output: Tensor) -> Reading:
+    """That of a convolution's input or its weight."""
+    (x, w, _, _), settings = forward.product.arrays, forward.product.for_convolution()
+    operands, own = gradient_call(settings, index, x, w, forward.as_products(of_output))
+    named = own._replace(channels_last=settings.channels_last)._asdict()
+    form = named.pop("form")
+    given = {name: value for name, value in named.items() if value is not None}
+    return forward._replace(product=Product(form, (*operands, None, None), given))
 
 
 def _gives_channels_last(
-    x: Tensor, w: Tensor, bias: Tensor, window: dict[str, Any], groups: int, is_1d: bool
+    x: Tensor, w: Tensor, bias: Tensor, settings: dict[str, Any], is_1d: bool
 ) -> bool:
     """As PyTorch's own result would have, since a model may go on to take a view of it.
 
     That depends on the library that it would use: MIOpen ignores the operands' formats unless it is
     asked not to, and so does cuDNN in f64. So PyTorch is asked, unless the strides rule it out.
     """
-    if all(each.stride(1) > each.stride(3) for each in ((w,) if is_1d else (x, w))):
+    if all(each.stride(1) > each.stride(-1) for each in ((w,) if is_1d else (x, w))):
         return False
     if is_1d:  # PyTorch makes such an input contiguous first.
         x = x.new_empty(x.shape)
-    backend = torch._C._select_conv_backend(x, w, bias, *window.values(), False, (0, 0), groups)
+    window = [settings[name] for name in ("stride", "padding", "dilation")]
+    transposition = "output_padding" in settings, settings.get("output_padding", (0,))
+    backend = torch._C._select_conv_backend(x, w, bias, *window, *transposition, settings["groups"])
     chosen = torch._C._conv_determine_backend_memory_format(x, w, backend)
-    return bool(chosen == torch.channels_last)
+    return bool(chosen != torch.contiguous_format)
 
 
 READERS: dict[str, Callable[..., Reading | None]] = {

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from portable_gemm.ops.convolution import Settings
+from portable_gemm.ops.convolution import Settings, gradient_call, is_channels_last
+from portable_gemm.planning.window import FORMS
 
 # Calls an operator: it takes the name, the values and the settings, and gives the results.
 Multiply = Callable[..., list[Tensor]]
@@ -61,40 +61,26 @@ def _as_matrices(gradient: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor
 
 
 class Convolutions(NamedTuple):
-    """The gradients are products of matrices, one of which holds all of the image's patches.
-
-    A convolution has no alpha, so every scale is 1.
-    """
+    """Each gradient is a convolution in another role. There is no alpha, so every scale is 1."""
 
     multiply: Multiply
     settings: Settings
 
     def product(self, scale: Any, a: Tensor, b: Tensor) -> Tensor:
         plain = self.settings._replace(activation=None, epilogue=None, out_dtype=wide(a.dtype))
-        return self.multiply("conv2d", (a, b, None, None, None, 1, 1), plain._asdict())[0]
+        return self.multiply(plain.form, (a, b, None, None, None, 1, 1), plain._asdict())[0]
 
     def for_a(self, scale: Any, gradient: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        y, x, groups = self.settings.window(a.shape, b.shape)
-        filters = b.reshape(groups, b.shape[0] // groups, -1).mT
-        by_groups = _grouped(gradient.flatten(-2), groups).to(a.dtype)
-        patches = self._matrices.gemm(scale, filters, by_groups, wide(a.dtype)).flatten(-3, -2)
-        taps, dilation, stride = b.shape[2:], (y.dilation, x.dilation), (y.stride, x.stride)
-        padded = functional.fold(patches, (y.padded, x.padded), taps, dilation, 0, stride)
-        return padded.narrow(-2, y.before, a.shape[-2]).narrow(-1, x.before, a.shape[-1])
+        return self._gradient(0, gradient, a, b)
 
     def for_b(self, scale: Any, gradient: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        y, x, groups = self.settings.window(a.shape, b.shape)
-        padded = functional.pad(a, (x.before, x.after, y.before, y.after))
-        dilation, stride = (y.dilation, x.dilation), (y.stride, x.stride)
-        patches = _grouped(functional.unfold(padded, b.shape[2:], dilation, 0, stride), groups)
-        by_groups = _grouped(gradient.flatten(-2), groups).to(a.dtype)
-        each_image = self._matrices.gemm(scale, by_groups, patches.mT, wide(b.dtype))
-        return each_image.sum_to_size(each_image.shape[-3:]).reshape(b.shape)
+        return self._gradient(1, gradient, a, b)
 
-    @property
-    def _matrices(self) -> Matrices:
-        return Matrices(self.multiply, self.settings.precision)
-
-
-def _grouped(matrix: Tensor, groups: int) -> Tensor:
-    return matrix.unflatten(-2, (groups, matrix.shape[-2] // groups))
+    def _gradient(self, index: int, gradient: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if not (wanted := (a, b)[index]).numel():
+            return torch.zeros_like(wanted)
+        tensors = a.conj(), b.conj(), gradient.to(a.dtype)
+        operands, settings = gradient_call(self.settings, index, *tensors)
+        is_last = is_channels_last(wanted.shape, wanted.stride(), FORMS[settings.form][1])
+        named = settings._replace(channels_last=is_last, out_dtype=a.dtype)._asdict()
+        return self.multiply(settings.form, (*operands, None, None, None, 1, 1), named, True)[0]

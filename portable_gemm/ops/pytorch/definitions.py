@@ -6,7 +6,7 @@ Each function applies an expression to totals and inputs, and each total is a su
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from portable_gemm.description.epilogue import input_names
@@ -20,6 +20,7 @@ from portable_gemm.ops.pytorch.settings import from_text
 from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, extra_slots, is_pair
 from portable_gemm.planning.options import Keywords, Options, parse_options
 from portable_gemm.planning.problem import BIAS, A, B, C
+from portable_gemm.planning.window import FORMS
 from portable_gemm.runtime.selection import Choice
 
 Values = Sequence[Any]  # A tensor, a number or None for each slot, and then alpha and beta.
@@ -103,7 +104,7 @@ class Gemm(Definition):
         return product.Product(self.options)
 
 
-class Conv2d(Definition):
+class Convolution(Definition):
     def __init__(self, **settings: Any) -> None:
         self.settings = convolution.Settings(**settings)
         self.options = self.settings.options()
@@ -119,7 +120,7 @@ class Conv2d(Definition):
 
     def as_addend(self, slot: int, tensor: Any) -> Any:
         is_bias = slot == BIAS or (slot == PAIRED_BIAS and is_pair(self.options.epilogue))
-        return tensor[:, None, None] if is_bias else tensor
+        return tensor[(..., *[None] * FORMS[self.settings.form][1])] if is_bias else tensor
 
 
 class GemmArray(Definition):
@@ -158,9 +159,9 @@ class GemmPlanar(GemmArray):
         return [Application([real]), Application([imaginary])]
 
 
-DEFINITIONS: dict[str, type[Definition]] = {
+DEFINITIONS: dict[str, Callable[..., Definition]] = {
     "gemm": Gemm,
-    "conv2d": Conv2d,
+    **{form: functools.partial(Convolution, form=form) for form in FORMS},
     "gemm_array": GemmArray,
     "gemm_planar": GemmPlanar,
 }

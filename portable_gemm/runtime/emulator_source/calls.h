@@ -39,6 +39,8 @@ void pg_emu_init_barrier(int barrier, int arrivals);
 void pg_emu_arrive(int barrier, int rank, int expected_bytes);  // Rank -1 is this block.
 void pg_emu_wait_for_phase(int barrier, unsigned parity);
 void pg_emu_load_box(int offset, const void* map, const int* box, int barrier, unsigned ranks);
+void pg_emu_load_patches(int offset, const void* map, int axes, int channel, const int* corner,
+                         const int* way, int barrier);  // Those two start with the image.
 void pg_emu_store_box(const void* map, const int* box, int offset);
 void pg_emu_wait_for_stores(int pending);
 void pg_emu_begin_multiplies();

@@ -65,6 +65,11 @@ template <class Map, class Box>
 void multicast_box(int offset, const Map& map, Box box, int barrier, unsigned short ranks) {
   pg_emu_load_box(offset, &map, &box.inner, barrier, ranks);
 }
+template <class Map, class Pixel>
+void load_patches(int offset, const Map& map, int channel, Pixel corner, Pixel way, int barrier) {
+  const int axes = sizeof(way.along) / sizeof(int);
+  pg_emu_load_patches(offset, &map, axes, channel, &corner.image, &way.image, barrier);
+}
 template <class Map, class Box>
 void store_box(const Map& map, Box box, int offset) { pg_emu_store_box(&map, &box.inner, offset); }
 template <int PENDING> void wait_for_stores() { pg_emu_wait_for_stores(PENDING); }

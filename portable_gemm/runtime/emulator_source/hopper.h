@@ -63,6 +63,35 @@ static void walk_box(const TensorMap& map, const int* box, int offset, bool writ
   }
 }
 
+static int swept_axes(const TensorMap& map) { return map.sweeps[2].step ? 3 : map.sweeps[0].step ? 2 : 0; }
+
+// The same for im2col mode. From row to row, the filter's corner moves as an odometer does.
+template <class Move>
+static void walk_patches(BoxCopy load, Move move) {
+  const TensorMap& map = load.map;
+  const int axes = swept_axes(map);
+  for (int row = 0; row < map.box_rows; ++row) {
+    char* start = map.base;
+    bool inside = true;
+    for (int axis = 0; axis < axes + 2; ++axis) {
+      const int at = load.box[axis] + (axis > 0 && axis <= axes ? load.to_tap[axis - 1] : 0);
+      inside &= at >= 0 && at < map.extents[axis];
+      start += at * map.strides[axis];
+    }
+    if (inside) check_global(start, ROW_BYTES, 16, false);
+    for (int byte = 0; inside && byte < ROW_BYTES; byte += 16) {
+      move(start + byte, swizzled(load.offset + row * ROW_BYTES + byte), 16);
+    }
+    int axis = 1;
+    for (; axis <= axes; ++axis) {
+      const auto& sweep = map.sweeps[axis - 1];
+      if ((load.box[axis] += sweep.step) < map.extents[axis] + sweep.upper) break;
+      load.box[axis] = sweep.lower;
+    }
+    if (axis > axes) ++load.box[axis];
+  }
+}
+
 static BoxCopy box_copy(const void* map, const int* box, int offset) {
   check_earlier_kernels_ended();
   return {*static_cast<const TensorMap*>(map), {box[0], box[1], box[2], box[3]}, offset};
@@ -82,8 +111,9 @@ static void land(const BoxCopy& load, PhaseBarrier& barrier) {
   char* shared = pg_emu_shared();
   const int bytes = load.map.box_rows * ROW_BYTES;
   memset(shared + load.offset, 0, bytes);
-  walk_box(load.map, load.box, load.offset, false,
-           [&](char* from, int to, int n) { memcpy(shared + to, from, n); });
+  const auto move = [&](char* from, int to, int n) { memcpy(shared + to, from, n); };
+  if (swept_axes(load.map)) walk_patches(load, move);
+  else walk_box(load.map, load.box, load.offset, false, move);
   for (int at = 0; load.map.rounds_to_tf32 && at < bytes; at += 4) {
     float& value = *reinterpret_cast<float*>(shared + load.offset + at);
     value = round_to_tf32(value);
@@ -110,6 +140,21 @@ void pg_emu_load_box(int offset, const void* map, const int* box, int barrier, u
   for (int rank = 0; ranks >> rank; ++rank) {
     if (ranks >> rank & 1) start_load(block_of(rank), load, barrier);
   }
+}
+
+void pg_emu_load_patches(int offset, const void* map, int axes, int channel, const int* corner,
+                         const int* way, int barrier) {
+  check_earlier_kernels_ended();
+  BoxCopy load = {*static_cast<const TensorMap*>(map), {channel}, offset};
+  if (swept_axes(load.map) != axes) fail("the tensor map is not for im2col over %d axes", axes);
+  for (int i = 0; i < axes; ++i) {
+    const int at = load.box[i + 1] = corner[axes - i], tap = load.to_tap[i] = way[axes - i];
+    if (at < load.map.sweeps[i].lower || at >= load.map.extents[i + 1] + load.map.sweeps[i].upper)
+      fail("an im2col load starts outside its bounding box");
+    if (tap < 0 || tap >> (axes == 2 ? 8 : 5)) fail("an im2col offset of %d is too large", tap);
+  }
+  load.box[axes + 1] = corner[0];
+  start_load(*self().block, load, barrier);
 }
 
 void pg_emu_store_box(const void* map, const int* box, int offset) {

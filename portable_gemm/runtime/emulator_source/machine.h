@@ -58,9 +58,14 @@ struct Backlog {
 };
 
 struct Instruction;
-struct TensorMap { char* base; int64_t extents[4], strides[4], box_rows, rounds_to_tf32; };
+struct TensorMap {
+  char* base;
+  int64_t extents[5], strides[5];
+  int box_rows, rounds_to_tf32;
+  struct { int16_t lower, upper, step; } sweeps[3];  // For im2col mode, from the width on.
+};
 struct AsyncCopy { int offset, bytes; const void* source; };
-struct BoxCopy { TensorMap map; int box[4], offset; };
+struct BoxCopy { TensorMap map; int box[5], offset, to_tap[3]; };
 struct AsyncMultiply {
   const Instruction* instruction;
   void* sums;

@@ -3,13 +3,14 @@
 import operator
 from typing import Any
 
+from torch._decomp import get_decompositions
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
 
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.tracing import activate, epilogue
 from portable_gemm.description.typing_rules import ACTIVATIONS
-from portable_gemm.frameworks.torch.graphs import pointwise
+from portable_gemm.frameworks.torch.graphs import gradients, pointwise
 from portable_gemm.frameworks.torch.graphs.nodes import (
     CASTS,
     Builder,
@@ -25,6 +26,9 @@ from portable_gemm.frameworks.torch.graphs.strides import Layouts, restore_strid
 from portable_gemm.ops.pytorch.arguments import as_arguments
 from portable_gemm.ops.pytorch.settings import as_text
 
+# Inductor and PyTorch keep a gated linear unit whole, which would hide its pair.
+DECOMPOSITIONS = get_decompositions([aten.glu]) | {gradients.BACKWARD: gradients.taken_apart}
+
 
 def fuse(graph: Graph, layouts: Layouts) -> None:
     for product in filter(None, map(read_product, list(graph.nodes))):
@@ -36,6 +40,7 @@ def fuse(graph: Graph, layouts: Layouts) -> None:
         region = find_region(found)
         gone |= region.nodes
         traced |= _Kernel(region, emit, layouts).replace()
+    traced |= gradients.replace_weight_gradients(graph, emit, layouts)
     restore_strides(graph, traced, emit, layouts)
     graph.lint()
 
@@ -81,7 +86,7 @@ class _Kernel:
         values = self._as_a(first.a), self._as_b(first.b), c, first.bias, None, *second, *inputs
         further = [None] * (len(types) - 1)
         given = as_arguments((*values, *further, *first.scalars), as_text(settings), Node)
-        return self._emit(PRODUCT, "conv2d" if first.window else "gemm", *given)
+        return self._emit(PRODUCT, first.window["form"] if first.window else "gemm", *given)
 
     def _expression(self) -> Expression:
         region = self._region

@@ -5,11 +5,11 @@ it, and its coverage counts the work.
 """
 
 import functools
-import math
 from typing import Any
 
 import torch
 
+from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.torch.scopes import in_force
 from portable_gemm.ops.call import each_result
 from portable_gemm.ops.pytorch.arguments import SCHEMA, values_of
@@ -36,12 +36,12 @@ def _run(name: str, tensors: Any, numbers: Any, slots: str, settings: str) -> li
     if scopes and (precision := scopes[-1].precision_for(values[A].dtype)):
         settings = _with_precision(settings, precision)
     definition = defined(name, settings)
-    if name == "gemm" and is_in_backward_pass():
+    if is_in_backward_pass():
         _keep_subnormals(choice, definition, values)
     results = each_result(definition.run(choice, values))
     for scope in scopes:
-        depth = math.prod(values[B].shape[1:]) if name == "conv2d" else values[A].shape[-1]
-        scope.coverage.count(results[0].numel() * depth * definition.expression.totals)
+        count = Product(name, tuple(values), {}).multiply_adds(results[0])
+        scope.coverage.count(count * definition.expression.totals)
     return list(results)
 
 

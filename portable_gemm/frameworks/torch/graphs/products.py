@@ -1,10 +1,9 @@
-"""Reads a graph's node as a call of `gemm` or `conv2d`."""
+"""Reads a graph's node as a call of `gemm` or of a convolution."""
 
 import operator
 from typing import Any, NamedTuple
 
 import torch
-from torch._decomp import get_decompositions
 from torch.fx import Node
 
 from portable_gemm.frameworks.torch.graphs.nodes import (
@@ -18,9 +17,8 @@ from portable_gemm.frameworks.torch.graphs.nodes import (
     same_sizes,
     value_of,
 )
+from portable_gemm.frameworks.torch.products import convolution_settings
 
-# Inductor and PyTorch keep a gated linear unit whole, which would hide its pair.
-DECOMPOSITIONS = get_decompositions([aten.glu])
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _PLAIN, _ADDING = (aten.mm, aten.bmm), (aten.addmm, aten.baddbmm)
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
@@ -41,7 +39,7 @@ def read_product(node: Node) -> GraphProduct | None:
     if packet not in (*_PLAIN, *_ADDING, aten.convolution) or result is None:
         return None
     tensors = [value_of(x) for x in node.all_input_nodes]
-    if not all(x is not None and _suits_our_kernels(x, result.device) for x in (*tensors, result)):
+    if not all(x is not None and suits_our_kernels(x, result.device) for x in (*tensors, result)):
         return None
     if packet is aten.convolution:
         return _read_convolution(node) if len({x.dtype for x in tensors}) == 1 else None
@@ -54,7 +52,7 @@ def read_product(node: Node) -> GraphProduct | None:
     return GraphProduct(node, a, b, addend, None, (alpha, beta))
 
 
-def _suits_our_kernels(tensor: Any, device: Any) -> bool:
+def suits_our_kernels(tensor: Any, device: Any) -> bool:
     is_reachable = tensor.device == device and device.type in ("cpu", "cuda")
     is_empty = any(isinstance(size, int) and size == 0 for size in tensor.shape)
     return (
@@ -63,16 +61,12 @@ def _suits_our_kernels(tensor: Any, device: Any) -> bool:
 
 
 def _read_convolution(node: Node) -> GraphProduct | None:
-    x, w, bias, stride, padding, dilation, is_transposed, _, groups = node.args
-    axes = value_of(x).dim() - 2
-    if is_transposed or axes not in (1, 2):
+    x, w, bias, stride, padding, dilation, is_transposed, extra, groups = node.args
+    axes, window = value_of(x).dim() - 2, (stride, padding, dilation, extra)
+    if axes > 3:
         return None
-    named = {"stride": (1, stride), "padding": (0, padding), "dilation": (1, dilation)}
-    window = {
-        name: [neutral, *given] if axes == 1 else (list(given) * 2)[:2]
-        for name, (neutral, given) in named.items()
-    }
-    return GraphProduct(node, x, w, None, bias, window=window | {"groups": groups})
+    form, settings = convolution_settings(axes, window, is_transposed, groups)
+    return GraphProduct(node, x, w, None, bias, window=settings | {"form": form})
 
 
 def can_pair(first: GraphProduct, second: GraphProduct) -> bool:
