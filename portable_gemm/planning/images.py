@@ -73,7 +73,9 @@ class Images(NamedTuple):
         patches = Patches(steps, tuple(slides), channels, View(self.type, shape, strides).span())
         rows = Axis(math.prod(each.outputs for each in slides), 0)
         columns = self.channels.extent * math.prod(each.taps for each in slides)
-        matrix = self.matrix(self.outer, rows, Axis(columns, self.channels.stride))
+        # It must not be 0 for a single channel, since it tells which axis runs along the patches.
+        step = self.channels.stride if self.channels.extent > 1 else self.type.size
+        matrix = self.matrix(self.outer, rows, Axis(columns, step))
         return matrix._replace(patches=patches)
 
 

@@ -70,6 +70,8 @@ def tuned_choice(
 
 def _base_for(problem: Problem, options: Options) -> Kernel:
     matrices = [problem.a.operand(True), problem.b.operand(False), problem.d.operand(True)]
+    if problem.a.patches:  # With one element or none along an axis, B's strides may say otherwise.
+        matrices[1] = matrices[1]._replace(row_major=not matrices[0].row_major)
     return with_epilogue_types(base_kernel(matrices, options), problem)
 
 

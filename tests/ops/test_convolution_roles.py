@@ -61,8 +61,10 @@ def test_bf16_as_f16(backend):
         check(drawn, drawn.function, torch.bfloat16, device, ported(precision="f16"))
 
 
-def test_complex_gradients():
-    x, w = (torch.randn(size, dtype=torch.cdouble) for size in ((1, 2, 4, 3), (2, 3, 2, 2)))
+@pytest.mark.parametrize("shape", [(2, 3, 2, 2), (1, 1, 2, 2), (1, 3, 1, 1), (2, 1, 1, 1)], ids=str)
+def test_complex_gradients(shape):
+    """One such element is a whole vector, so a single channel is not padded."""
+    x, w = (torch.randn(size, dtype=torch.cdouble) for size in ((2, shape[0], 4, 3), shape))
     tensors = x.requires_grad_(), w.requires_grad_()
     ours, theirs = (
         torch.autograd.grad(function(x, w, stride=2).abs().sum(), tensors)
@@ -128,6 +130,21 @@ def test_gradcheck_in_a_scope(device, seed):
     with wholly_ours():
         assert torch.autograd.gradcheck(call, tensors, fast_mode=True)
         assert torch.autograd.gradgradcheck(call, tensors, fast_mode=True)
+
+
+def test_a_phase_with_no_taps_takes_any_layout_of_weights():
+    x, w = whole((1, 8, 4, 4)), whole((8, 8)).T[:, :, None, None]
+    got = pg.conv_transpose2d(x.half(), w.half(), stride=2)
+    assert torch.equal(got.double(), functional.conv_transpose2d(x, w, stride=2))
+
+
+@pytest.mark.parametrize("name", ["conv1d", "conv_transpose1d"])
+def test_a_sound_of_one_sample_gives_pytorchs_strides(name):
+    x, w = torch.ones(2, 1, 8).transpose(1, 2), torch.ones(8, 8, 3)
+    call = functools.partial(getattr(functional, name), x, w, padding=2 * (name == "conv1d"))
+    wanted = call()
+    with wholly_ours():
+        torch.testing.assert_close(call(), wanted, check_stride=True)
 
 
 def weight_gradient(x, of_output, **settings):

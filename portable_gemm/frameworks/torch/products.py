@@ -143,9 +143,10 @@ def _gives_channels_last(
     That depends on the library that it would use: MIOpen ignores the operands' formats unless it is
     asked not to, and so does cuDNN in f64. So PyTorch is asked, unless the strides rule it out.
     """
-    if all(each.stride(1) > each.stride(-1) for each in ((w,) if is_1d else (x, w))):
+    is_copied = is_1d and not x.is_contiguous()  # PyTorch makes such an input contiguous first.
+    if all(each.stride(1) > each.stride(-1) for each in ((w,) if is_copied else (x, w))):
         return False
-    if is_1d:  # PyTorch makes such an input contiguous first.
+    if is_copied:
         x = x.new_empty(x.shape)
     window = [settings[name] for name in ("stride", "padding", "dilation")]
     transposition = "output_padding" in settings, settings.get("output_padding", (0,))
