@@ -134,7 +134,7 @@ class Planner:
     def _products(self, problems: list[Problem], schedule: Schedule, slices: int) -> list[Launch]:
         """Slices are whole tiles of k, so there may be fewer than were asked for."""
         problems = [_as_seen(problem, schedule) for problem in problems]
-        axes = len(patches.slides) if (patches := problems[0].a.patches) else 0
+        axes = max((len(x.a.patches.slides) for x in problems if x.a.patches), default=0)
         program = lower_gemm(schedule, self._accesses(schedule, problems, schedule.run), axes)
         (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = schedule.tile, schedule.kernel.cluster
         tile, launches = (tile_m * cluster_m, tile_n * cluster_n), []
@@ -147,7 +147,7 @@ class Planner:
         return launches
 
     def _accesses(self, schedule: Schedule, problems: list[Problem], run: Run) -> Accesses:
-        serves_any = self.is_general and not problems[0].d.spacing
+        serves_any = self.is_general and not any(x.d.spacing for x in problems)
         return () if serves_any else epilogue_accesses(schedule, problems, run)
 
     def _with_counters(self, launches: list[Launch], schedule: Schedule) -> list[Launch]:
