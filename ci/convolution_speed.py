@@ -108,6 +108,10 @@ class Trial:
         )
 
 
+def _for_reference() -> Any:
+    return torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False)
+
+
 def time_layers(seed: int) -> None:
     pick = random.Random(seed)
     trials = [
@@ -115,7 +119,7 @@ def time_layers(seed: int) -> None:
     ]
     with started(Trial.run_once, trials) as runs:  # Side by side, since they compile.
         [each.result() for each in runs]
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+    with _for_reference():
         for trial in trials:
             trial.check()
     ratios: dict[str, list[float]] = {"forward": [], "backward": []}
@@ -140,7 +144,8 @@ def time_training() -> None:
         each(images).float().logsumexp(1).mean().backward()
         return each.inner.classifier[1].weight.grad
 
-    exact = step(copy.deepcopy(model).float(), x.float())
+    with _for_reference():
+        exact = step(copy.deepcopy(model).float(), x.float())
     their_error, theirs = error_of(step(), exact), seconds_of(step)
     with ported(strict=True) as coverage:
         own_error, ours = error_of(step(), exact), seconds_of(step)
@@ -151,6 +156,6 @@ def time_training() -> None:
 
 
 if __name__ == "__main__":
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    torch.backends.cudnn.benchmark = True
     time_training()  # First, since stock PyTorch is slower once a process has used `ported()`.
     time_layers(int(sys.argv[1]) if sys.argv[1:] else random.randrange(10**6))
