@@ -110,9 +110,10 @@ def eager_work() -> tuple[dict[str, Callable[[], Any]], dict[str, Any]]:
 
     work, exact = {"generate": lambda: generate(model)}, {"generate": generate(wide, 1)}
     # On an H100, the host sets the pace of the first, and the card that of the second.
-    for batch in (x, torch.randint_like(x.repeat(4, 1), 30000)):
+    for batch in (x, torch.randint_like(x.repeat(3, 1), 30000)):
         name = f"training step on {batch.numel()} tokens"
-        work[name], exact[name] = partial(gradient_of, model, batch), gradient_of(wide, batch)
+        parts = torch.stack([gradient_of(wide, part) for part in batch.split(2)])  # For memory.
+        work[name], exact[name] = partial(gradient_of, model, batch), parts.mean(0)
     return work, exact
 
 
@@ -170,10 +171,12 @@ def run(name: str, all_compiled: Any, turn: Any) -> None:
     try:
         timing = in_ported() if name == EAGER else compiled(name)
     finally:
+        torch.cuda.empty_cache()
         all_compiled.wait()
     with turn:
         print(timing(), flush=True)
         torch.cuda.synchronize()
+        torch.cuda.empty_cache()
 
 
 def main() -> int:
