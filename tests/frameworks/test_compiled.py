@@ -417,7 +417,7 @@ def test_every_convolution_trains_on_our_kernels(torch, device, compile_model):
         x = torch.randn(shape, device=device, requires_grad=True)
         wanted = torch.autograd.grad(model(x).sin().sum(), [x, *model.parameters()])
         with ported(strict=True) as coverage, pytest.MonkeyPatch.context() as patch:
-            patch.setattr("portable_gemm.frameworks.torch.overrides.read_gradient", None)
+            patch.setattr("portable_gemm.frameworks.torch.convolutions._Shortcuts", None)
             got = torch.autograd.grad(fast(x).sin().sum(), [x, *model.parameters()])
         torch.testing.assert_close(got, wanted, atol=1e-3, rtol=1e-3)
         assert coverage.fraction == 1

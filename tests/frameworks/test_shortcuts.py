@@ -49,6 +49,21 @@ def test_new_addresses(torch, device, ported, long_ways, form):
     assert outer.multiply_adds == inner.multiply_adds == 4 * 8 * wanted[0].numel()
 
 
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+def test_convolutions_at_new_addresses(torch, device, ported, long_ways, name):
+    def step(tensors, padding):
+        y = getattr(torch.nn.functional, name)(*tensors, stride=2, padding=padding)
+        return y, torch.autograd.grad(y.sin().sum(), tensors)
+
+    shapes, paddings = ((2, 8, 6, 5), (8, 8, 3, 3), (8,)), (0, 0, 1, 1)
+    sets = [[torch.randn(x, device=device, requires_grad=True) for x in shapes] for _ in paddings]
+    with ported() as coverage:
+        got = list(map(step, sets, paddings))
+    torch.testing.assert_close(got, list(map(step, sets, paddings)), atol=1e-3, rtol=1e-3)
+    outputs = [y if name == "conv2d" else x for (y, _), (x, *_) in zip(got, sets, strict=True)]
+    assert len(long_ways) == 6 and coverage.multiply_adds == 3 * 72 * sum(map(torch.numel, outputs))
+
+
 def test_what_needs_more_than_a_launch(torch, ported):
     a, z = torch.randn(4, 4), torch.randn(4, 4, dtype=torch.complex64)
     small, out = torch.randint(-128, 128, (4, 4), dtype=torch.int8), torch.empty(4, 4)

@@ -65,7 +65,7 @@ ATTENTIONS = tuple(
 
 RULES: dict[str, Rule] = {
     "convolution_backward": Rule(
-        "these arguments are not supported",
+        "only the plain form is supported, and only on our backends",
         lambda x, _: _convolution(x[1], x[2], x[7], x[0]) * sum(x[10][:2]),
     ),
     "mkldnn_rnn_layer": Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1:3]), is_avoided=True),

@@ -15,8 +15,8 @@ import torch
 
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.frameworks.products import Product
-from portable_gemm.frameworks.scope import NATIVE_REASON, Scope
-from portable_gemm.frameworks.torch import fused_attention, shortcuts, unknown
+from portable_gemm.frameworks.scope import Scope
+from portable_gemm.frameworks.torch import convolutions, fused_attention, shortcuts, unknown
 from portable_gemm.frameworks.torch.dispatcher import (
     keys_below,
     operator_named,
@@ -27,12 +27,12 @@ from portable_gemm.frameworks.torch.fallbacks import ATTENTIONS, RULES, Rule, pr
 from portable_gemm.frameworks.torch.products import (
     READERS,
     Reading,
-    read_convolution,
-    read_gradient,
 )
 from portable_gemm.frameworks.torch.scopes import in_force, is_own
 from portable_gemm.ops.pytorch.running import for_backward_pass
 from portable_gemm.runtime.selection import Choice
+
+_CONVOLUTIONS = {"convolution": convolutions.forward, "convolution_backward": convolutions.backward}
 
 
 class _ThreadState(threading.local):
@@ -119,8 +119,8 @@ class _Handler:
                 result = shortcuts.take(self.label, given, scopes)
                 if result is not None:
                     return result
-            if self.name == "convolution_backward":
-                return self._differentiate(scopes, keys, given, named)
+            if self.name in _CONVOLUTIONS and scopes[-1].choice and not named:
+                return self._convolve(scopes, keys, given)
             if not self.rule:
                 return self._multiply(scopes, keys, given, named)
             if scopes[-1].strict and scopes[-1].choice and self.name in ATTENTIONS:
@@ -149,7 +149,7 @@ class _Handler:
             if scopes[-1].choice is None:
                 return self._watch(scopes, reading, native)
             try:
-                raw, ran = _run(self.label, reading.product, scopes)
+                raw, ran = _run(self.label, scopes, reading.product)
             except (ArgumentError, ArgumentTypeError) as error:
                 refusal = str(error)
             else:
@@ -161,19 +161,22 @@ class _Handler:
         result = native()  # First, so that wrong arguments get PyTorch's own error.
         return self._fall_back(scopes, product_rule(self.name, given, refusal), given, result)
 
-    def _differentiate(
-        self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any], named: dict[str, Any]
-    ) -> Any:
-        rule = RULES[self.name]
-        if scopes[-1].choice and not named:
-            try:
-                if found := _convolution_gradients(self.label, scopes, *map(detached, given)):
-                    return found
-            except (ArgumentError, ArgumentTypeError) as error:
-                rule = rule._replace(reason=str(error))
-        elif not named:
-            rule = rule._replace(reason=NATIVE_REASON)
-        return self._fall_back(scopes, rule, given, self._native(keys, given, named))
+    def _convolve(self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any]) -> Any:
+        refusal, run = (
+            "these arguments are not supported",
+            functools.partial(_run, self.label, scopes),
+        )
+        try:
+            if (result := _CONVOLUTIONS[self.name](given, scopes, run)) is not None:
+                return result
+        except (ArgumentError, ArgumentTypeError) as error:
+            refusal = str(error)
+        rule = (
+            self.rule._replace(reason=refusal)
+            if self.rule
+            else product_rule(self.name, given, refusal)
+        )
+        return self._fall_back(scopes, rule, given, self._native(keys, given, {}))
 
     def _attend(
         self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any], named: dict[str, Any]
@@ -201,24 +204,7 @@ class _Handler:
         return result
 
 
-def _convolution_gradients(
-    label: str, scopes: Sequence[Scope], of_output: Any, x: Any, w: Any, _: Any, *settings: Any
-) -> tuple[Any, ...] | None:
-    """For the input, the weight and the bias. The last of `settings` says which are wanted."""
-    *window, wanted = settings
-    forward = read_convolution(x, w, None, *window)
-    if not forward or (of_output.dtype, of_output.dim()) != (x.dtype, x.dim()) or x.is_complex():
-        return None
-    readings = [read_gradient(forward, i, of_output) if wanted[i] else None for i in (0, 1)]
-    found = (x and x.as_operators(run_product(label, x.product, scopes)) for x in readings)
-    return *found, of_output.sum([0, *range(2, x.dim())]) if wanted[2] else None
-
-
-def run_product(label: str, product: Product, scopes: Sequence[Scope]) -> Any:
-    return _run(label, product, scopes)[0]
-
-
-def _run(label: str, product: Product, scopes: Sequence[Scope]) -> tuple[Any, Product]:
+def _run(label: str, scopes: Sequence[Scope], product: Product) -> tuple[Any, Product]:
     """Gives the result, and the product as it ran."""
     choice = scopes[-1].choice
     assert choice
