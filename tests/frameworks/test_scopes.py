@@ -9,6 +9,7 @@ from planting import planted
 from support import python
 
 import portable_gemm as pg
+from portable_gemm.ops.calls import forget_calls
 
 
 @pytest.fixture
@@ -211,8 +212,11 @@ def test_the_memory_format_is_the_one_that_pytorchs_library_would_give(torch, po
         torch._C, "_conv_determine_backend_memory_format", lambda *_: torch.contiguous_format
     )
     x = torch.ones(2, 8, 6, 6).to(memory_format=torch.channels_last)
+    forget_calls()  # A known call would keep the answer that it first got.
     with ported():
-        assert torch.conv2d(x, torch.ones(8, 8, 3, 3)).is_contiguous()
+        result = torch.conv2d(x, torch.ones(8, 8, 3, 3))
+    forget_calls()
+    assert result.is_contiguous()
 
 
 # What gfx90a's instruction for f16 does to its operands.
