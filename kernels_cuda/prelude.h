@@ -26,6 +26,12 @@ PG_DEVICE char* shared_base() {
   return shared_memory;
 }
 
+// Keeps the compiler from regrouping a sum's terms, after which it no longer sees what sums share.
+PG_DEVICE long long as_one(long long value) {
+  asm("" : "+l"(value));
+  return value;
+}
+
 PG_DEVICE float square_root(float x) { return __fsqrt_rn(x); }
 PG_DEVICE double square_root(double x) { return __dsqrt_rn(x); }
 
@@ -114,11 +120,11 @@ PG_DEVICE void load_streaming(unsigned (&to)[4], const char* source, bool valid)
 
 #if PG_ASYNC_COPY
 // Starts a copy from global to shared memory. One that is not valid reads nothing and writes zeros.
-template <int BYTES>
+template <int BYTES, bool IS_READ_AGAIN>
 PG_DEVICE void copy_async(int offset, const char* source, bool valid) {
   const unsigned target = shared_address(offset);
   const int size = valid ? BYTES : 0;
-  if constexpr (BYTES == 16) {  // Only the widest copy may bypass the L1 cache.
+  if constexpr (BYTES == 16 && !IS_READ_AGAIN) {  // Only the widest copy may bypass the L1 cache.
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"(target), "l"(source), "r"(size) : "memory");
   } else {

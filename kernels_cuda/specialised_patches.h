@@ -45,7 +45,9 @@ struct PatchLoader {
   }
 
   PG_DEVICE void load(u32 k, int stage) const {
-    const auto corner = patches.corner(Op::K_MAJOR ? m : k);
+    auto corner = patches.corner(Op::K_MAJOR ? m : k);
+    // TMA's coordinates are signed, and count from the image's own first pixel.
+    PG_UNROLL for (int i = 0; i <= Patches::X; ++i) corner.along[i] -= patches.slides[i].padding;
     PG_UNROLL for (int i = 0; i < PANELS; ++i) {
       if (i >= panels) break;
       u32 tap = Op::K_MAJOR ? k : m + i * PANEL;

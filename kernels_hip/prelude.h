@@ -43,6 +43,7 @@ PG_DEVICE unsigned shuffle(unsigned value, unsigned lane) {
 }
 PG_DEVICE unsigned count_ones(unsigned bits) { return __builtin_popcount(bits); }
 PG_DEVICE unsigned anew(unsigned value) { return value; }  // Scalar registers leave no need for it.
+PG_DEVICE long long as_one(long long value) { return value; }  // This only steers CUDA's compiler.
 
 PG_DEVICE float power_of_two(float x) { return __builtin_exp2f(x); }
 PG_DEVICE float square_root(float x) { return __builtin_sqrtf(x); }

@@ -23,6 +23,7 @@ from portable_gemm.description.values import format_shape, power_of_two_factor
 from portable_gemm.errors import UnsupportedError
 
 VECTOR_BYTES = 16  # The widest access that one lane can make.
+HALF_VECTOR_BYTES = 8  # What a pixel of a stem's image takes.
 LINE_BYTES = 128  # One pass over the shared-memory banks, and the span of a swizzle.
 MAX_SUMS_PER_LANE = 512  # Far past any register file; this only bounds the compile time.
 
@@ -225,11 +226,12 @@ class Schedule:
     def is_lean(self) -> bool:
         """Whether its operands take so few registers that it can afford to work ahead."""
         operands = zip(self.alignment, (self.a, self.b), strict=False)
+        least = least_lean_access(self.kernel)
         return (
             self.instruction.op_class != "simt"
             and self.kernel.kind in ("plain", "convolution")
             and self.element.size == 2
-            and all(count * operand.type.size == VECTOR_BYTES for count, operand in operands)
+            and all(count * operand.type.size >= least for count, operand in operands)
         )
 
     @property
@@ -324,6 +326,11 @@ def deepest(kernel: Kernel, most_stages: int, target: Target) -> tuple[Kernel, .
             continue
         return (deep,)
     return ()
+
+
+def least_lean_access(kernel: Kernel) -> int:
+    """In bytes. Narrower accesses to an operand take too many registers for large tiles."""
+    return HALF_VECTOR_BYTES if kernel.kind == "convolution" else VECTOR_BYTES
 
 
 def gains_from_f16(kernel: Kernel, target: Target) -> bool:

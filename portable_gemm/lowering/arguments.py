@@ -1,5 +1,6 @@
 """The kernels' signatures. device/arguments.h defines the kinds of argument that have methods."""
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,6 +46,10 @@ class Patches(NamedTuple):
     slides: tuple[Slide, ...]
     channels: int
     span: tuple[int, int]  # Of the images' memory, as for a View.
+
+    @property
+    def taps(self) -> int:
+        return math.prod(each.taps for each in self.slides)
 
 
 class Spacing(NamedTuple):

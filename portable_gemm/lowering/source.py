@@ -11,7 +11,7 @@ from math import prod
 from portable_gemm.description.elements import F32, ElementType
 from portable_gemm.description.instruction import Instruction, simt_instruction
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule, fit
+from portable_gemm.description.schedule import HALF_VECTOR_BYTES, VECTOR_BYTES, Run, Schedule, fit
 from portable_gemm.description.signature import Signature
 from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
@@ -30,8 +30,9 @@ from portable_gemm.resources import PACKAGE, data_folder
 
 ENTRY = "portable_gemm"
 HELPER_THREADS = 256  # In a block of any kernel with no main loop.
-# The ways to repack: from a row-major source, from a column-major one, and into rows of one vector.
-REPACK_ROWS = {"straight": 8, "transposed": 32, "narrow": HELPER_THREADS}
+# The ways to repack: from a row-major source, from a column-major one, and into rows of one vector
+# or of half a one.
+REPACK_ROWS = {"straight": 8, "transposed": 32, "narrow": HELPER_THREADS, "half": HELPER_THREADS}
 WARP_TILES = ("copier", "fragments", "accumulator", "main_loop")
 _SPECIALISED_TILES = ("specialised_ptx", "specialised_tiles", "specialised_store")
 
@@ -126,7 +127,11 @@ def _epilogue_tiles(kernel: Kernel, axes: int, accesses: Accesses) -> list[str]:
 def repack_tile(element: ElementType, way: str) -> tuple[int, int]:
     """The rows and columns that one block copies."""
     rows = REPACK_ROWS[way]
-    return rows, HELPER_THREADS // rows * VECTOR_BYTES // element.size
+    return rows, HELPER_THREADS // rows * _repacked_by_thread(element, way)
+
+
+def _repacked_by_thread(element: ElementType, way: str) -> int:
+    return (HALF_VECTOR_BYTES if way == "half" else VECTOR_BYTES) // element.size
 
 
 @functools.lru_cache(maxsize=256)
@@ -135,6 +140,7 @@ def lower_repack(target: Target, element: ElementType, way: str, splits: bool = 
         "Copy",
         types(Element=element),
         constants(THREADS=HELPER_THREADS, ROWS=REPACK_ROWS[way]),
+        constants(VECTOR=_repacked_by_thread(element, way)),
         constants(TRANSPOSES=way == "transposed", SPLITS=splits),
     )
     subject, generated = "a copy that realigns an operand", [PRODUCT.declaration(), traits]

@@ -211,6 +211,7 @@ def _copying(schedule: Schedule, side: Side) -> list[str]:
     return [
         constants(ALIGNMENT=alignment, PANEL_BYTES=side.panel_bytes, INTERLEAVE=side.interleave),
         constants(ASYNC=is_async, STREAMS=streams, CONJUGATE=side.conjugate),
+        constants(IS_READ_AGAIN=is_read_again),
         constants(PER_UNIT=per_unit),
         *([types(Decoder=f"{decoded.template}<{'AB'[is_b]}>")] if decoded else []),
         *(

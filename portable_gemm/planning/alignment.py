@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from portable_gemm.description.epilogue import PER_COLUMN
 from portable_gemm.description.kernel import Kernel, changed, operands
-from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule
+from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule, least_lean_access
 from portable_gemm.lowering.epilogue import Access, Accesses, per_column, widest
 from portable_gemm.planning.problem import SCRATCH, AtMost, Matrix, Problem
 
@@ -61,7 +61,7 @@ def _width(kernel: Kernel, allowance: Allowance, is_result: bool) -> int:
         # past the end of a ragged row of the result.
         is_whole = allowance.suits_tensor_map and allowance.width == VECTOR_BYTES
         return VECTOR_BYTES if is_whole or not is_result else 1
-    if allowance.width >= VECTOR_BYTES:
+    if allowance.width >= (VECTOR_BYTES if is_result else least_lean_access(kernel)):
         return allowance.width
     return NARROW_BYTES if allowance.width >= NARROW_BYTES else 1
 

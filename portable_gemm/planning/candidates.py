@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from portable_gemm.description.elements import BF16, CF32, F16, F32, S32, U32, Operand
 from portable_gemm.description.kernel import Kernel, may_convert_first, operand_type, operands
-from portable_gemm.description.schedule import VECTOR_BYTES, deepest, fit, gains_from_f16
+from portable_gemm.description.schedule import deepest, fit, gains_from_f16, least_lean_access
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
@@ -71,7 +71,7 @@ def warp_kernels(base: Kernel, target: Target, every: bool = False) -> list[Kern
 def few_warp_kernels(base: Kernel, target: Target) -> list[Kernel]:
     """Large tiles and then a small one, each with sums that leave registers for the rest."""
     a = operand_type(base)
-    is_narrow = base.alignment and min(base.alignment[:2]) * a.size < VECTOR_BYTES
+    is_narrow = base.alignment and min(base.alignment[:2]) * a.size < least_lean_access(base)
     interleave = max(each.interleave for each in operands(base))
     # Rows of 64 bytes keep two stages of a large tile within every target's shared memory.
     k = max(min(64 // a.size, 32 if is_narrow else 64), 8, interleave) * a.per_unit

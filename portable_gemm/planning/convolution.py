@@ -6,21 +6,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from portable_gemm.arrays.views import View
+from portable_gemm.description.elements import Operand
 from portable_gemm.description.kernel import compute_type
 from portable_gemm.errors import ArgumentError
 from portable_gemm.lowering.arguments import Slide
 from portable_gemm.planning.candidates import base_kernel
-from portable_gemm.planning.depthwise import add_depthwise
+from portable_gemm.planning.depthwise import add_depthwise, is_small_group
 from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, is_pair, paired, with_extras
 from portable_gemm.planning.images import (
     Axis,
     Images,
+    as_patches,
     axes_of,
     axis,
     dense_copy,
     filters_of,
     images_of,
-    in_vectors,
     merged,
 )
 from portable_gemm.planning.options import Options, with_epilogue_types
@@ -98,14 +99,23 @@ class Forward:
         filters = [*map(transposed_filters, filters)] if is_transposed else filters
         if 0 in self.views[W].shape:
             return self._without_products(filters)
-        passes = [*self._phases(filters)] if is_transposed else [_Pass(self.window.slides, filters)]
-        if is_depthwise(filters[0]):
+        in_strips, passes = self._suits_strips(filters[0]), [_Pass(self.window.slides, filters)]
+        passes = [*self._phases(filters, may_batch=not in_strips)] if is_transposed else passes
+        if in_strips:
             return self._plan_each(passes, self._images(X, 1), self._depthwise)
         x, (slides, filters, is_spaced) = self._images(X, groups), passes[0]
         if is_pointwise(slides) and not is_spaced and merged(sampled(x, slides).pixels):
             problem = self._problem(sampled(x, slides).by_pixels(), map(_as_b, filters), groups)
             return add_product(self.planner, problem, self.options)
-        return self._plan_each(passes, in_vectors(self.planner, x), self._implicit)
+        return self._plan_each(passes, as_patches(self.planner, x), self._implicit)
+
+    def _suits_strips(self, filters: Images) -> bool:
+        (groups, outputs), channels = filters.outer, filters.channels
+        if groups.extent == 1 or channels.extent == 1 or self.options.kernel:
+            return groups.extent > 1 and channels.extent == 1
+        operands = [Operand(self.views[slot].type, True) for slot in (X, W, OUT)]
+        kernel = base_kernel(operands, self.options)
+        return is_small_group(channels.extent, outputs.extent, kernel, self.planner.target)
 
     def _images(self, slot: int, groups: int) -> Images:
         return images_of(self.views[slot], slot, self.axes, groups)
@@ -120,10 +130,10 @@ class Forward:
     def _pixels(self) -> int:
         return int(math.prod(self.views[OUT].shape[-self.axes :]))
 
-    def _phases(self, filters: list[Images]) -> Iterator[_Pass]:
+    def _phases(self, filters: list[Images], may_batch: bool) -> Iterator[_Pass]:
         slides = self.window.slides
         is_spaced = any(each.stride > 1 for each in slides)
-        for each in phases_of(slides, may_batch=not is_depthwise(filters[0])):
+        for each in phases_of(slides, may_batch):
             own_filters = [filters_for(each, x) for x in filters]
             yield _Pass(tuple(x.slide for x in each), own_filters, each * is_spaced)
 
@@ -137,25 +147,36 @@ class Forward:
 
     def _implicit(self, x: Images, part: _Pass) -> Planned:
         filters = part.filters
-        if not all(w.is_in_vectors and merged((*w.pixels, w.channels)) for w in filters):
-            filters = [dense_copy(self.planner, w) for w in filters]
+        if not all(_matches(w, x) for w in filters):
+            filters = [dense_copy(self.planner, w, may_halve=x.is_halved) for w in filters]
         a = x.patches(part.slides, x.channels.extent)
         problem = self._problem(a, map(_as_b, filters), self.window.groups)
         return add_product(self.planner, self._arranged(problem, part), self.options)
 
     def _depthwise(self, x: Images, part: _Pass) -> Planned:
-        """The image is read where it lies. The weights are transposed, to a row for each tap."""
-        (outputs,) = {merged(w.outer) or Axis(0, 0) for w in part.filters}
-        taps = [w._replace(outer=(Axis(1, 0),) * 2, channels=outputs) for w in part.filters]
-        if not all(w.is_in_vectors and merged(w.pixels) for w in taps):
-            taps = [dense_copy(self.planner, w) for w in taps]
-        b = [w.by_pixels()._replace(columns=outputs.extent) for w in taps]
-        a = x.patches(part.slides, outputs.extent // self.window.groups)
-        problem = self._arranged(self._problem(a._replace(columns=b[0].rows), b, 1), part)
+        """The image is read where it lies."""
+        _, outputs = part.filters[0].outer
+        b = [self._by_taps(w) for w in part.filters]
+        a = x.patches(part.slides, outputs.extent)._replace(columns=b[0].rows)
+        problem = self._arranged(self._problem(a, b, 1), part)
         operands = [problem.a.operand(True), problem.b.operand(True), problem.d.operand(True)]
         kernel = with_epilogue_types(base_kernel(operands, self.options), problem)
         add_depthwise(self.planner, problem, kernel)
         return Planned(self.planner.finished(), compute_type(kernel), problem)
+
+    def _by_taps(self, w: Images) -> Matrix:
+        """Transposed, as the depthwise kernel takes them: a row has all the groups' outputs."""
+        (groups, outputs), rows = w.outer, (*w.pixels, w.channels)
+        if whole := merged(w.outer):
+            w = w._replace(outer=(), pixels=rows, channels=whole)
+            w = w if w.is_in_vectors and merged(rows) else dense_copy(self.planner, w)
+            groups, rows = axis(groups.extent, outputs.extent * w.type.size), w.pixels
+        else:  # The copy must take one group at a time, and so may pad each.
+            w = w._replace(outer=(), pixels=(*rows, groups), channels=outputs)
+            w = dense_copy(self.planner, w, may_halve=True)
+            groups, rows = w.pixels[-1], w.pixels[:-1]
+        columns = Axis(groups.extent * groups.stride // w.type.size, w.type.size)
+        return w.matrix((groups, Axis(1, 0)), merged(rows), columns)
 
     def _problem(self, a: Matrix, filters: Any, groups: int) -> Problem:
         """With a batch of (groups, images), and all of the result's pixels."""
@@ -184,6 +205,14 @@ class Forward:
         if not part.phases:
             return problem
         return restricted(problem, part.phases, self.window.slides)
+
+
+def _matches(filters: Images, x: Images) -> bool:
+    """Whether each filter lies as a patch does, so that it needs no copy."""
+    is_aligned = (
+        filters.access_bytes >= x.access_bytes and filters.channels.extent == x.channels.extent
+    )
+    return is_aligned and merged((*filters.pixels, filters.channels)) is not None
 
 
 def _as_b(filters: Images) -> Matrix:

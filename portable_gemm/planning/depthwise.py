@@ -1,4 +1,7 @@
-"""The depthwise convolution's kernels, the share that a thread takes, and their launches."""
+"""The depthwise convolution's kernels, the share that a thread takes, and their launches.
+
+The forward one also takes groups of a few channels, which would leave a product's tiles empty.
+"""
 
 import functools
 import itertools
@@ -10,7 +13,8 @@ from typing import NamedTuple
 from portable_gemm.description.elements import Operand
 from portable_gemm.description.epilogue import PER_COLUMN
 from portable_gemm.description.kernel import Kernel, changed
-from portable_gemm.description.schedule import VECTOR_BYTES, Schedule, fit
+from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule, fit, unchecked_schedule
+from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import default_accumulator
 from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.arguments import Patches, Slide
@@ -34,6 +38,8 @@ MOST_TASKS = 32  # In a block of the gradient's kernel.
 MAX_SPAN = 63  # The kernel has a bit for each pixel that a step reads.
 PIXEL_LIMITS = (1, 2, 4, 8, 16)  # A row is cut evenly into strips of at most so many.
 FEW_PIXELS = 4  # The most where long strips do harm, or where the row's length must not count.
+# The most inputs and outputs in a small group, by whether its product would be on matrix units.
+SMALL_GROUP = {True: 8, False: 32}
 # About how many instructions each takes, as the machine code has them. A step also has to wait.
 THREAD_COST, PIXEL_COST, STEP_COST, LOAD_COST = 200, 12, 60, 4
 
@@ -46,6 +52,9 @@ class Strip(NamedTuple):
     taps: int = 1  # That one step takes. They divide the filter's width.
     stride: int = 1
     dilation: int = 1
+    # If the run lies within one group: how many of that group's input channels a step takes.
+    # With 0, each of its outputs has an input channel of its own.
+    channels: int = 1
 
     @property
     def span(self) -> int:
@@ -58,6 +67,21 @@ class Strip(NamedTuple):
         pairs = itertools.product(range(self.pixels), range(self.taps))
         return len({pixel * self.stride + tap * self.dilation for pixel, tap in pairs})
 
+    @property
+    def input_run(self) -> int:
+        return self.channels or self.run
+
+    @property
+    def weight_rows(self) -> int:
+        """That one step reads."""
+        return self.taps * max(1, self.channels)
+
+
+def is_small_group(channels: int, outputs: int, kernel: Kernel, target: Target) -> bool:
+    """Only the kernel's types count."""
+    has_matrix_units = unchecked_schedule(kernel, target).instruction.op_class != "simt"
+    return max(channels, outputs) <= SMALL_GROUP[has_matrix_units]
+
 
 def add_depthwise(planner: Planner, problem: Problem, kernel: Kernel) -> None:
     """Only the kernel's types and epilogue count."""
@@ -65,7 +89,7 @@ def add_depthwise(planner: Planner, problem: Problem, kernel: Kernel) -> None:
     strip = Strip() if planner.is_general else choose_strip(problem, schedule)
     slides = _patches(problem).slides
     width = slides[-1].outputs
-    accesses = epilogue_accesses(schedule, [problem], schedule.run._replace(length=strip.run))
+    accesses = epilogue_accesses(schedule, [problem], Run(strip.run, along_row=True))
     values = product_values(problem, (1, strip.run))
     values["tiles_m"] = problem.m // width * ceil_div(width, strip.pixels)
     threads = values["end_work"] = problem.batches * values["tiles_m"] * values["tiles_n"]
@@ -99,7 +123,7 @@ def add_depthwise_gradient(planner: Planner, a: Matrix, b: Matrix) -> tuple[Matr
     slices = ceil_div(slices, bundles) * bundles  # A slice with no strips gives zeros.
     sums = planner.scratch(sums_type, taps, b.columns, (slices, 1))
     problem = Problem((1, 1), a, b, None, None, sums)
-    accesses = epilogue_accesses(schedule, [problem], schedule.run._replace(length=strip.run))
+    accesses = epilogue_accesses(schedule, [problem], Run(strip.run, along_row=True))
     program = lower_depthwise(schedule, strip, accesses, len(slides), is_gradient=True)
     launch = Launch(program, product_values(problem, (1, 1), slices))
     launch = launch.given(k=strips, slice_k=in_slice, tiles_m=blocks, tiles_n=in_block)
@@ -116,7 +140,8 @@ def _gradient_strip(patches: Patches, schedule: Schedule) -> Strip:
     """Of those that fit in registers, the one that takes the fewest instructions."""
     size, x = schedule.a.type.size, patches.slides[-1]
     width = x.outputs if patches.slides[-2].size > 1 else FEW_PIXELS
-    runs = [VECTOR_BYTES // size, max(1, 8 // size)] if patches.channels == 1 else [1]
+    runs = _halvings(VECTOR_BYTES // size, size)[:2] if patches.channels == 1 else [1]
+    shares = [_share(run) for run in runs]
 
     def fits(strip: Strip) -> bool:
         loaded = (strip.reads + strip.pixels) * ceil_div(strip.run * size, 4)
@@ -128,8 +153,8 @@ def _gradient_strip(patches: Patches, schedule: Schedule) -> Strip:
         step = 2 * STEP_COST + loads * (LOAD_COST + strip.run) + math.prod(strip[:3])
         return ceil_div(width, strip.pixels) * step / (strip.run * strip.taps)
 
-    strips = _strips(x, runs, _lengths(width, PIXEL_LIMITS))
-    return min(filter(fits, strips), key=cost, default=Strip(runs[-1]))
+    strips = _strips(x, shares, _lengths(width, PIXEL_LIMITS))
+    return min(filter(fits, strips), key=cost, default=shares[-1])
 
 
 def _lengths(width: int, limits: Sequence[int]) -> list[int]:
@@ -158,10 +183,10 @@ def choose_strip(problem: Problem, schedule: Schedule) -> Strip:
 
     # Where threads follow each other along a row, longer strips would scatter their accesses.
     limits = [n for n in PIXEL_LIMITS if schedule.result.row_major or n <= FEW_PIXELS]
-    runs = _runs(problem)
-    strips = _strips(x, runs, _lengths(width, limits))
+    shares = _shares(problem)
+    strips = _strips(x, shares, _lengths(width, limits))
     fitting = (each for each in strips if _held_words(each, problem, schedule) <= MAX_HELD_WORDS)
-    return min(fitting, key=cost, default=Strip(runs[-1]))
+    return min(fitting, key=cost, default=shares[-1])
 
 
 def _patches(problem: Problem) -> Patches:
@@ -169,23 +194,36 @@ def _patches(problem: Problem) -> Patches:
     return problem.a.patches
 
 
-def _runs(problem: Problem) -> list[int]:
-    """How many channels one access may take, longest first. Less than a word is the last resort."""
-    a, patches = problem.a, _patches(problem)
-    if a.column_stride != a.type.size or patches.channels > 1:
-        return [1]
-    aligned = math.gcd(a.row_start_alignment, *patches.strides) // a.type.size
-    longest = max(1, min(aligned, problem.d.run_length))
+def _shares(problem: Problem) -> list[Strip]:
+    """The runs of outputs and of inputs that the layouts allow, longest first."""
+    a, patches, size = problem.a, _patches(problem), problem.a.type.size
+    aligned = max(1, math.gcd(a.row_start_alignment, *patches.strides) // size)
+    aligned = aligned if a.column_stride == size else 1
+    outputs, depth = patches.channels, problem.k // max(1, patches.taps)
+    if outputs == 1 and depth <= 1:
+        return [_share(run) for run in _halvings(min(aligned, problem.d.run_length), size)]
+    runs = _halvings(math.gcd(outputs, VECTOR_BYTES // size), size)
+    steps = _halvings(math.gcd(depth, aligned), size)
+    return [Strip(run, channels=channels) for run in runs for channels in steps]
+
+
+def _share(run: int) -> Strip:
+    """For groups of one input channel. A single output lies within its group."""
+    return Strip(run, channels=int(run == 1))
+
+
+def _halvings(longest: int, element_bytes: int) -> list[int]:
+    """An access of less than a word is the last resort."""
     shorter = (longest >> halvings for halvings in range(1, VECTOR_BYTES.bit_length()))
-    return [longest, *(run for run in shorter if run * a.type.size >= 4)]
+    return [longest, *(run for run in shorter if run * element_bytes >= 4)]
 
 
-def _strips(x: Slide, runs: list[int], lengths: list[int]) -> Iterator[Strip]:
+def _strips(x: Slide, shares: list[Strip], lengths: list[int]) -> Iterator[Strip]:
     divisors = [taps for taps in range(1, MAX_SPAN + 1) if x.taps % taps == 0]
-    for run, pixels, taps in itertools.product(runs, lengths, divisors):
+    for share, pixels, taps in itertools.product(shares, lengths, divisors):
         # A distance that the kernel never goes must not set it apart from another.
         stride, dilation = x.stride if pixels > 1 else 1, x.dilation if taps > 1 else 1
-        strip = Strip(run, pixels, taps, stride, dilation)
+        strip = Strip(share.run, pixels, taps, stride, dilation, share.channels)
         if strip.span <= MAX_SPAN:
             yield strip
 
@@ -193,21 +231,22 @@ def _strips(x: Slide, runs: list[int], lengths: list[int]) -> Iterator[Strip]:
 def _held_words(strip: Strip, problem: Problem, schedule: Schedule) -> int:
     """The sums, and either what a step loads or what the epilogue holds for each of them."""
 
-    def words(element_bytes: int) -> int:
-        return ceil_div(strip.run * element_bytes, 4)
+    def words(element_bytes: int, run: int = strip.run) -> int:
+        return ceil_div(run * element_bytes, 4)
 
     sums = strip.pixels * schedule.planes * words(schedule.instruction.accumulator.size)
-    step = (strip.reads + strip.taps * schedule.planes) * words(problem.a.type.size)
+    step = strip.reads * words(problem.a.type.size, strip.input_run)
+    step += strip.weight_rows * schedule.planes * words(problem.b.type.size)
     ends = [x for name, x in problem.ends.items() if name not in PER_COLUMN]
     return sums + max(step, strip.pixels * sum(words(x.type.size) for x in ends))
 
 
-def _instructions(strip: Strip, taps: int, planes: int) -> int:
+def _instructions(strip: Strip, k: int, planes: int) -> int:
     """Of one thread. Each value that it loads is converted once."""
-    loads = strip.reads + strip.taps * planes
-    products = strip.run * strip.pixels * strip.taps * planes
-    step = STEP_COST + loads * (LOAD_COST + strip.run) + products
-    return THREAD_COST + strip.pixels * (PIXEL_COST + 3 * strip.run) + taps // strip.taps * step
+    inputs = strip.reads * (LOAD_COST + strip.input_run)
+    weights = strip.weight_rows * planes * (LOAD_COST + strip.run * (1 + strip.pixels))
+    steps = k // strip.weight_rows * (STEP_COST + inputs + weights)
+    return THREAD_COST + strip.pixels * (PIXEL_COST + 3 * strip.run) + steps
 
 
 @functools.lru_cache(maxsize=256)
@@ -219,14 +258,16 @@ def lower_depthwise(
     is_gradient: bool = False,
 ) -> Program:
     """With this schedule's types and epilogue."""
-    element, sums = schedule.a.type, schedule.instruction.accumulator
+    weight = stored_name(schedule.b.type, schedule.kernel.pair)
+    sums = schedule.instruction.accumulator
     program = lower_helper(
         schedule,
-        accesses or usual_accesses(schedule, schedule.run._replace(length=strip.run)),
+        accesses or usual_accesses(schedule, Run(strip.run, along_row=True)),
         ["strips", "depthwise_gradient" if is_gradient else "depthwise"],
         "a depthwise filter's gradient" if is_gradient else "a depthwise convolution",
-        types(Element=element, Weight=stored_name(element, schedule.kernel.pair), Sum=sums),
-        constants(RUN=strip.run, PIXELS=strip.pixels),
+        types(Element=schedule.a.type, Weight=weight, Sum=sums),
+        constants(RUN=strip.run, PIXELS=strip.pixels, CHANNELS=max(1, strip.channels)),
+        constants(IN_ONE_GROUP=strip.channels > 0),
         constants(TAPS=strip.taps, STRIDE=strip.stride, DILATION=strip.dilation),
         constants(RESULT_ROW_MAJOR=schedule.result.row_major),
         axes=axes,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import ElementType
-from portable_gemm.description.schedule import VECTOR_BYTES
+from portable_gemm.description.schedule import HALF_VECTOR_BYTES, VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.arguments import Patches, Slide
 from portable_gemm.planning.planner import Planner
@@ -49,12 +49,21 @@ class Images(NamedTuple):
     offset: int = 0
 
     @property
-    def is_in_vectors(self) -> bool:
-        """Whether each pixel's channels are whole, aligned vectors."""
+    def access_bytes(self) -> int:
+        """Of the widest aligned access that leads through each pixel's channels."""
         (count, step), size = self.channels, self.type.size
         starts = self.misalignment + self.offset, *(x.stride for x in (*self.outer, *self.pixels))
         is_dense = count == 1 or step == size
-        return is_dense and math.gcd(VECTOR_BYTES, count * size, *starts) == VECTOR_BYTES
+        return math.gcd(VECTOR_BYTES, count * size, *starts) if is_dense else 0
+
+    @property
+    def is_in_vectors(self) -> bool:
+        return self.access_bytes == VECTOR_BYTES
+
+    @property
+    def is_halved(self) -> bool:
+        """Whether each pixel's channels are one aligned half of a vector."""
+        return self.access_bytes == self.channels.extent * self.type.size == HALF_VECTOR_BYTES
 
     def matrix(self, batch: Sequence[Axis], rows: Axis | None, columns: Axis | None) -> Matrix:
         assert rows and columns, "the axes must merge"
@@ -102,16 +111,38 @@ def in_vectors(planner: Planner, source: Images) -> Images:
     return source if source.is_in_vectors else dense_copy(planner, source)
 
 
-def dense_copy(planner: Planner, source: Images) -> Images:
-    """In scratch memory, with channels last and padded with zeros to whole vectors."""
+def as_patches(planner: Planner, source: Images) -> Images:
+    """As a product reads them. Padded to a whole vector, a stem's channels would double its k."""
+    may_halve = source.type.size == 2
+    is_ready = source.is_in_vectors or (may_halve and source.is_halved)
+    return source if is_ready else dense_copy(planner, source, may_halve)
+
+
+def dense_copy(planner: Planner, source: Images, may_halve: bool = False) -> Images:
+    """In scratch memory, with channels last and padded with zeros to whole vectors.
+
+    If it `may_halve`, channels that fit in half a vector are padded only to that.
+    """
     size, count = source.type.size, len(source.outer)
-    channels = ceil_div(source.channels.extent * size, VECTOR_BYTES) * VECTOR_BYTES // size
+    is_few = may_halve and source.channels.extent * size <= HALF_VECTOR_BYTES
+    unit = (HALF_VECTOR_BYTES if is_few else VECTOR_BYTES) // size
+    channels = ceil_div(source.channels.extent, unit) * unit
     given, laid_out, stride = [*source.outer, *source.pixels], list[Axis](), channels * size
     for extent, _ in reversed(given):
         laid_out.insert(0, axis(extent, stride))
         stride *= extent
     outer, pixels, offset = laid_out[:count], laid_out[count:], planner.area(stride).offset
     copy = Images(source.type, SCRATCH, (*outer,), (*pixels,), Axis(channels, size), 0, offset)
+    _add_copy(planner, source, copy)
+    return copy
+
+
+def _add_copy(planner: Planner, source: Images, copy: Images) -> None:
+    given, laid_out = [*source.outer, *source.pixels], [*copy.outer, *copy.pixels]
+    for i in reversed(range(1, len(given))):  # Past three axes, a copy takes several launches.
+        if both := merged(given[i - 1 : i + 1]):
+            given[i - 1 : i + 1] = [both]
+            laid_out[i - 1 : i + 1] = [merged(laid_out[i - 1 : i + 1]) or both]
     # The copying kernel's neighbouring threads read neighbouring rows.
     rows = min(range(len(given)), key=lambda i: abs(given[i].stride) or math.inf)
     read, written = (
@@ -119,4 +150,3 @@ def dense_copy(planner: Planner, source: Images) -> Images:
         for each, axes in ((source, given), (copy, laid_out))
     )
     planner.add_copy(read, written, tuple(x.extent for i, x in enumerate(given) if i != rows))
-    return copy

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from portable_gemm.description.elements import F32, ElementType, Operand
 from portable_gemm.description.epilogue import result_names
 from portable_gemm.description.kernel import Kernel, changed, expression_of, operands
-from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Run, Schedule, deepest, fit
+from portable_gemm.description.schedule import (
+    HALF_VECTOR_BYTES,
+    LINE_BYTES,
+    VECTOR_BYTES,
+    Run,
+    Schedule,
+    deepest,
+    fit,
+)
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.arguments import PRODUCT, Scalar, pack_scalar
@@ -87,8 +95,9 @@ class Planner:
     def add_copy(
         self, source: Matrix, copy: Matrix, batch: tuple[int, ...], splits: bool = False
     ) -> None:
-        """The copy's rows must be whole, aligned vectors. What the source lacks becomes zero."""
-        way = "narrow" if copy.columns * copy.type.size == VECTOR_BYTES else _way_to_copy(source)
+        """The copy's rows must be aligned vectors, or half of one. Zeros fill them up."""
+        narrow_ways = {VECTOR_BYTES: "narrow", HALF_VECTOR_BYTES: "half"}
+        way = narrow_ways.get(copy.columns * copy.type.size) or _way_to_copy(source)
         program = lower_repack(self.target, source.type, way, splits)
         self._add_copying(program, repack_tile(source.type, way), source, copy, batch)
 

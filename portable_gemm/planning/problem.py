@@ -118,6 +118,8 @@ class Matrix(NamedTuple):
         if not self.has_dense_rows:
             return 1
         whole = math.gcd(self.row_start_alignment, self.columns * self.type.size)
+        if self.patches:  # A run must stay within one tap.
+            whole = math.gcd(whole, self.patches.channels * self.type.size, *self.patches.strides)
         return max(1, whole // self.type.size)
 
     @property

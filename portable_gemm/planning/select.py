@@ -25,7 +25,7 @@ from portable_gemm.planning.occupancy import has_spare_registers
 from portable_gemm.planning.options import Options, refuse_contradictions, with_epilogue_types
 from portable_gemm.planning.portfolio import fastest
 from portable_gemm.planning.problem import Problem
-from portable_gemm.planning.tiles import specialised_kernels
+from portable_gemm.planning.tiles import TALL_WIDTHS, specialised_kernels, tall_kernels
 from portable_gemm.planning.tuning import load_tuning, tuned_kernel
 from portable_gemm.runtime.selection import Location
 
@@ -86,6 +86,7 @@ class _Traits(NamedTuple):
     """All that a problem's size has to say about which kernels are candidates."""
 
     thin_width: int  # Its n in whole tiles, if it may suit a thin kernel, and else 0.
+    tall_width: int  # Likewise, for a convolution's tall kernels.
     may_use_tma: bool
     keeps_order: bool  # Each sum must run through k from end to end, whichever kernel is chosen.
     is_crowded: bool  # A third axis of pixels, or a phase's rows, take a few more registers.
@@ -101,7 +102,9 @@ def _traits(lead: Problem, size: Size, slices: int | None, target: Target) -> _T
     if patches := lead.a.patches:
         may_use_tma = lead.fits_tensor_maps and suits_im2col(lead.a)
     is_crowded = bool(patches and (patches.slides[2:] or lead.d.spacing))
-    return _Traits(ceil_div(n, 32) * 32 * is_thin, may_use_tma, slices == 1, is_crowded)
+    tall_width = next((x for x in TALL_WIDTHS if patches and n <= x), 0)
+    thin_width = ceil_div(n, 32) * 32 * is_thin
+    return _Traits(thin_width, tall_width, may_use_tma, slices == 1, is_crowded)
 
 
 @functools.lru_cache(maxsize=512)
@@ -128,6 +131,8 @@ def _candidates(base: Kernel, aligned: Kernel, traits: _Traits, target: Target) 
         return thin
     kernels = specialised_kernels(base, target) if traits.may_use_tma else []
     kernels = kernels or warp_kernels(aligned, target)
+    if traits.tall_width and fit(kernels[0], target).is_lean and kernels[0].pipeline == "warp":
+        kernels += tall_kernels(aligned, target, traits.tall_width)
     if traits.is_crowded:
         kernels = [x for x in kernels if has_spare_registers(fit(x, target))] or kernels
     if traits.keeps_order:

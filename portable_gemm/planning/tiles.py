@@ -26,6 +26,7 @@ WIDEST_WARP = 64
 WARP_AREA = 768  # A smaller warp tile loads too many fragments for what it multiplies.
 COPIED_ELEMENTS = 96 * 32  # By a warp in one step, at most.
 MOST_STAGES = 12
+TALL_WIDTHS = (8, 16, 32, 48, 64)
 
 
 def lean_kernels(base: Kernel, target: Target, every: bool = False) -> list[Kernel]:
@@ -38,6 +39,21 @@ def lean_kernels(base: Kernel, target: Target, every: bool = False) -> list[Kern
             kernels.append(kernel)
             if is_narrowest and base.kind == "plain":
                 kernels.append(replace(kernel, swap_operands=True))
+    return kernels
+
+
+def tall_kernels(base: Kernel, target: Target, n: int) -> list[Kernel]:
+    """For a convolution with many pixels and at most `n` outputs, one of TALL_WIDTHS.
+
+    A patch costs more to find than a row of a matrix, so only tiles that span all outputs are
+    offered. Each warp has whole rows.
+    """
+    kernels: list[Kernel] = []
+    most_stages = 4 if "async_copy" in target.features else 2
+    for m, k in ((128, 32), (128, 64), (256, 32)):
+        tiled = replace(base, threadblock=(m, n, k), warp=(m // 4, n, k))
+        found = deepest(tiled, most_stages - (m * k > 4096 and most_stages > 2), target)
+        kernels += (x for x in found if x.stages > 1 and has_enough_registers(fit(x, target)))
     return kernels
 
 

@@ -1,4 +1,5 @@
-// A depthwise convolution. A thread computes one strip. B has a row of channels for each tap.
+// A depthwise convolution, or one of small groups. A thread computes one strip. B's inner batches are
+// the groups. Each has a column for each output, and for each tap a row for each of `depth` channels.
 
 // The Spread of a thread's sums. The result has a row for each pixel.
 struct Strip {
@@ -25,7 +26,7 @@ struct StripSite : Site<Strip> {
 };
 
 using Sums = Values<Product::Total, Strip::COUNT>;
-using Weights = Values<Run<Product::Weight, RUN>, TAPS>;
+using Weights = Values<Run<Product::Weight, RUN>, TAPS * CHANNELS>;
 
 // Neighbouring threads take neighbouring parts of the result. A strip ends with the image's row.
 PG_DEVICE StripSite locate_strip(const Arguments& args) {
@@ -38,25 +39,30 @@ PG_DEVICE StripSite locate_strip(const Arguments& args) {
   return {{{s64(batch), 0, start.row, (BY_ROWS ? along : across) * RUN}, start.pixels, RUN}};
 }
 
-// Leaves `address` at the next step's weights.
-PG_DEVICE Weights load_weights(const Matrix& b, const char*& address) {
+// Leaves `address` at the next taps' weights, for the same channels.
+PG_DEVICE Weights load_weights(const Matrix& b, const char*& address, u32 depth) {
   Weights weights;
-  PG_UNROLL for (int tap = 0; tap < TAPS; ++tap, address += b.strides.row) {
-    weights[tap].load(address, b.to_second);
+  PG_UNROLL for (int tap = 0; tap < TAPS; ++tap, address += depth * b.strides.row) {
+    PG_UNROLL for (int channel = 0; channel < CHANNELS; ++channel) {
+      weights[tap * CHANNELS + channel].load(address + channel * b.strides.row, b.to_second);
+    }
   }
   return weights;
 }
 
-// One channel at a time, so that the others stay packed, in fewer registers.
+// One input channel at a time, so that the others stay packed, in fewer registers.
 PG_DEVICE void add_taps(Sums& sums, const Inputs& inputs, const Weights& weights) {
-  PG_UNROLL for (int channel = 0; channel < RUN; ++channel) {
+  PG_UNROLL for (int channel = 0; channel < INPUT_RUN; ++channel) {
     Product::Sum values[SPAN];
     PG_UNROLL for (int i = 0; i < SPAN; ++i) values[i] = inputs[i].get<Product::Sum>(channel);
     PG_UNROLL for (int tap = 0; tap < TAPS; ++tap) {
-      const auto weight = weights[tap].get<Product::Total>(channel);
-      PG_UNROLL for (int pixel = 0; pixel < PIXELS; ++pixel) {
-        auto& sum = sums[pixel * RUN + channel];
-        sum = multiply_add(values[under(pixel, tap)], weight, sum);
+      PG_UNROLL for (int output = 0; output < RUN; ++output) {
+        if (!IN_ONE_GROUP && output != channel) continue;
+        const auto weight = weights[tap * CHANNELS + channel % CHANNELS].get<Product::Total>(output);
+        PG_UNROLL for (int pixel = 0; pixel < PIXELS; ++pixel) {
+          auto& sum = sums[pixel * RUN + output];
+          sum = multiply_add(values[under(pixel, tap)], weight, sum);
+        }
       }
     }
   }
@@ -70,15 +76,21 @@ PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments args) {
 
   const ImagePatches& patches = args.patches;
   const Pixel corner = patches.corner(place.row);
-  const u32 channel = input_channel(place.column, patches);
-  const char* image = args.a.at({place.outer_batch, 0, 0, channel}) + patches.offset(corner);
-  const char* filter = args.b.address + place.column * sizeof(Product::Element);
+  const u32 taps = IN_ONE_GROUP ? patches.all_taps() : args.k;
+  const u32 depth = IN_ONE_GROUP ? u32(args.k) / taps : 1;
+  const u32 group = group_of(place.column, patches);
+  const u32 in_group = IN_ONE_GROUP ? place.column - group * patches.channels.value : 0;
 
   Sums sums = {};
-  PG_ROLLED for (u32 tap = 0; tap < u32(args.k); tap += TAPS) {
-    // The weights go first, since LLVM waits for all loads in the branch of the last input.
-    const Weights weights = load_weights(args.b, filter);
-    add_taps(sums, load_inputs(patches, image, corner, patches.to_tap(tap)), weights);
+  PG_ROLLED for (u32 channel = 0; channel < depth; channel += CHANNELS) {
+    const char* images = args.a.at({place.outer_batch, 0, 0, group * depth + channel});
+    const char* image = images + (patches.to_origin() + patches.offset(corner));
+    const char* filter = args.b.at({0, group, channel, 0}) + in_group * sizeof(Product::Element);
+    PG_ROLLED for (u32 tap = 0; tap < taps; tap += TAPS) {
+      // The weights go first, since LLVM waits for all loads in the branch of the last input.
+      const Weights weights = load_weights(args.b, filter, depth);
+      add_taps(sums, load_inputs(patches, image, corner, patches.to_tap(tap)), weights);
+    }
   }
   // The whole strip at once, so that the epilogue's loads are all under way together.
   const Epilogue epilogue{args};

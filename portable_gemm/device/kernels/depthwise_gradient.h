@@ -4,7 +4,7 @@
 
 using Sum = Product::Sum;
 using Sums = Values<Values<Sum, RUN>, TAPS>;
-using Gradients = Values<Run<Product::Element, RUN>, PIXELS>;
+using Gradients = Values<Run<Product::Weight, RUN>, PIXELS>;
 
 PG_DEVICE Gradients load_gradients(const Matrix& b, StripStart start, u32 column) {
   const char* address = b.at({0, 0, start.row, column});
@@ -51,7 +51,7 @@ PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments args) {
   const u32 tap = task / runs * TAPS, column = task % runs * RUN, sharer = thread_index() / tasks;
   const bool is_busy = tap < args.m && sharer < sharers;
   const u32 end = is_busy ? smaller(args.k, (slice + 1) * args.slice_k) : 0;
-  const char* images = args.a.at({0, 0, 0, input_channel(column, patches)});
+  const char* images = args.a.at({0, 0, 0, group_of(column, patches)}) + patches.to_origin();
   const Pixel way = patches.to_tap(tap);
   wait_for_earlier_kernels();
 

@@ -1,10 +1,10 @@
-// Copies A, whatever its strides and alignment, to D, whose rows are whole aligned vectors.
+// Copies A, whatever its strides and alignment, to D, whose rows are whole aligned VECTORs.
 // Each thread fills one vector. A's rows have k elements, and the rest of D's become zero.
 // If it SPLITS, each 16 values of A become their 16 high parts and then their 16 low parts.
 
 PG_KERNEL(Copy::THREADS) void portable_gemm(const Arguments args) {
   using Element = Copy::Element;
-  constexpr int ROWS = Copy::ROWS, ACROSS = Copy::THREADS / ROWS, VECTOR = 16 / sizeof(Element);
+  constexpr int ROWS = Copy::ROWS, ACROSS = Copy::THREADS / ROWS, VECTOR = Copy::VECTOR;
   const u64 index = args.first_work + block_index();
   const u64 tile_row = index / args.tiles_n, matrix = tile_row / args.tiles_m;
   const s64 outer = matrix / args.inner_batches, inner = matrix % args.inner_batches;

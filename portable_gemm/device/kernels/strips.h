@@ -1,9 +1,13 @@
-// What the depthwise kernels share. Each output channel reads one input channel, so matrix units have
-// nothing to share. What can be shared is in a thread's registers: it takes a strip of PIXELS
-// neighbours in a row of the output, for a run of RUN channels, and TAPS neighbours in a row of the
-// filter at a time.
+// What the depthwise kernels share. Each output channel reads one input channel, or a small group's,
+// so matrix units have little to share. What can be shared is in a thread's registers: it takes a
+// strip of PIXELS neighbours in a row of the output, for a run of RUN channels, and TAPS neighbours in
+// a row of the filter at a time.
 
 constexpr int RUN = Product::RUN, PIXELS = Product::PIXELS, TAPS = Product::TAPS;
+// Either each output of a run is a group with one input channel, or the run lies within one group.
+// Then all its outputs read the same input channels, of which a step takes CHANNELS.
+constexpr bool IN_ONE_GROUP = Product::IN_ONE_GROUP;
+constexpr int CHANNELS = Product::CHANNELS, INPUT_RUN = IN_ONE_GROUP ? CHANNELS : RUN;
 constexpr bool BY_ROWS = Product::RESULT_ROW_MAJOR;
 
 using ImagePatches = decltype(Arguments::patches);
@@ -16,7 +20,7 @@ PG_CONSTEXPR int under(int pixel, int tap) {
 }
 
 constexpr int SPAN = under(PIXELS - 1, TAPS - 1) + 1;
-using Inputs = Values<Run<Product::Element, RUN>, SPAN>;
+using Inputs = Values<Run<Product::Element, INPUT_RUN>, SPAN>;
 
 // Its first pixel's number, and how many more the output's row has from there.
 struct StripStart { s32 row, pixels; };
@@ -32,8 +36,8 @@ PG_DEVICE StripStart start_of(u32 strip, const ImagePatches& patches) {
   return {s32(y * width + x), larger(1, s32(width - x))};
 }
 
-PG_DEVICE u32 input_channel(u32 output, const ImagePatches& patches) {
-  if constexpr (RUN == 1) patches.channels.take_remainder(output);
+PG_DEVICE u32 group_of(u32 output, const ImagePatches& patches) {
+  if constexpr (IN_ONE_GROUP) patches.channels.take_remainder(output);
   return output;
 }
 

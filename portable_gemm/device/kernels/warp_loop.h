@@ -9,7 +9,7 @@ PG_DEVICE void add_product(Accumulator<Product>& sums, int plane, const Argument
   using B = Product::B;
 #ifdef PG_CONVOLUTION
   const PatchReader<A, decltype(args.patches)> a = {
-      args.a.at({work.outer_batch, work.inner_batch}), args.patches,
+      args.a.address, args.a.at({work.outer_batch, work.inner_batch}) - args.a.address, args.patches,
       u32(work.m), u32(args.m), u32(work.k), u32(work.k + work.k_extent)};
 #else
   const StridedReader<A> a = {

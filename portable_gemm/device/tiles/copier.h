@@ -109,7 +109,7 @@ struct Copier {
         if constexpr (Op::ASYNC) {
 #if PG_ASYNC_COPY
           const int offset = place(stage, patch) + i * sizeof(T);
-          copy_async<Op::ALIGNMENT * sizeof(T)>(offset, source.address, source.valid);
+          copy_async<ACCESS * sizeof(T), Op::IS_READ_AGAIN>(offset, source.address, source.valid);
 #endif
         } else {
           held[patch].put(i / Op::PER_UNIT, load(source));

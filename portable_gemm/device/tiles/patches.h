@@ -13,19 +13,27 @@ struct Slide {
 // The last axis runs along a row of the image.
 template <int AXES>
 struct Patches {
-  // A place in a batch of images, or the way from one place to another.
-  struct Pixel { s32 image, along[AXES]; };
+  // A place in a batch of images, or the way from one place to another. Places count from where the
+  // padding starts, since an unsigned number takes half the instructions to multiply by a step.
+  struct Pixel { u32 image, along[AXES]; };
   static constexpr int X = AXES - 1;
 
   s64 image_step;
   Slide slides[AXES];
-  Divisor channels;  // Of one tap. In the depthwise kernels: outputs for each input channel.
+  Divisor channels;  // Of one tap. In the depthwise kernels: the outputs of a group.
   u32 unused;
+
+  // At least 1, as every Divisor is.
+  PG_DEVICE u32 all_taps() const {
+    u32 count = 1;
+    PG_UNROLL for (int i = 0; i < AXES; ++i) count *= slides[i].taps.value;
+    return count;
+  }
 
   PG_DEVICE Pixel corner(u32 row) const {
     Pixel at;
     PG_UNROLL for (int i = X; i >= 0; --i) {
-      at.along[i] = slides[i].outputs.take_remainder(row) * slides[i].stride - slides[i].padding;
+      at.along[i] = slides[i].outputs.take_remainder(row) * slides[i].stride;
     }
     at.image = row;
     return at;
@@ -45,11 +53,18 @@ struct Patches {
     return total;
   }
 
+  // From the first image to where its padding starts.
+  PG_DEVICE s64 to_origin() const {
+    s64 total = 0;
+    PG_UNROLL for (int i = 0; i < AXES; ++i) total -= slides[i].padding * slides[i].step;
+    return total;
+  }
+
   // What lies outside the image is padding. Only the first `axes` are tested.
   PG_DEVICE bool in_image(Pixel corner, Pixel way, int axes = AXES) const {
     bool inside = true;
     PG_UNROLL for (int i = 0; i < axes; ++i) {
-      inside &= u32(corner.along[i]) + way.along[i] < u32(slides[i].size);
+      inside &= corner.along[i] + (way.along[i] - slides[i].padding) < u32(slides[i].size);
     }
     return inside;
   }
@@ -59,7 +74,7 @@ struct Patches {
   PG_DEVICE auto each_in_image(Pixel corner, Pixel way) const {
     static_assert(COUNT < 64);
     constexpr typename UnsignedOf<COUNT < 32 ? 4 : 8>::Type ONE = 1;
-    const s32 start = corner.along[X] + way.along[X];
+    const s32 start = corner.along[X] + way.along[X] - slides[X].padding;
     const int first = smaller(larger(-start, 0), COUNT);
     const int end = smaller(larger(slides[X].size - start, 0), COUNT);
     return in_image(corner, way, X) ? (ONE << end) - (ONE << first) : 0;
@@ -71,6 +86,7 @@ struct Patches {
 template <class Op, class Patches>
 struct PatchReader {
   const char* images;
+  s64 to_batch;
   const Patches& patches;
   u32 m, m_end, k, k_end;
 
@@ -80,9 +96,13 @@ struct PatchReader {
     u32 tap = Op::K_MAJOR ? k + inner : smaller(m + inner, m_end - Op::ALIGNMENT);
     const u32 channel = patches.channels.take_remainder(tap);
     const auto corner = patches.corner(row), way = patches.to_tap(tap);
-    return {images + patches.offset(corner) +
-                (patches.offset(way) + channel * sizeof(typename Op::Stored)),
-            k + (Op::K_MAJOR ? inner : outer) < k_end && patches.in_image(corner, way)};
+    const s64 to_corner = patches.offset(corner);
+    const s64 to_tap = patches.offset(way) + channel * sizeof(typename Op::Stored);
+    const s64 of_m = as_one(to_batch + patches.to_origin() + (Op::K_MAJOR ? to_corner : to_tap));
+    const s64 of_k = as_one(Op::K_MAJOR ? to_tap : to_corner);
+    // With &&, compilers branch, or keep each answer in a register.
+    const bool is_in_k = k + (Op::K_MAJOR ? inner : outer) < k_end;
+    return {images + of_m + of_k, bool(is_in_k & patches.in_image(corner, way))};
   }
 
   PG_DEVICE void move_by(int outer, int inner) {

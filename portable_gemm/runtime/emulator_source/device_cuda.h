@@ -33,7 +33,7 @@ inline unsigned floats_to_bfloats(float low, float high) {
   return pg_emu_float_to_bfloat(low) | unsigned(pg_emu_float_to_bfloat(high)) << 16;
 }
 
-template <int BYTES>
+template <int BYTES, bool IS_READ_AGAIN>
 void copy_async(int offset, const char* source, bool valid) {
   pg_emu_copy_async(offset, source, BYTES, valid);
 }
@@ -68,7 +68,8 @@ void multicast_box(int offset, const Map& map, Box box, int barrier, unsigned sh
 template <class Map, class Pixel>
 void load_patches(int offset, const Map& map, int channel, Pixel corner, Pixel way, int barrier) {
   const int axes = sizeof(way.along) / sizeof(int);
-  pg_emu_load_patches(offset, &map, axes, channel, &corner.image, &way.image, barrier);
+  pg_emu_load_patches(offset, &map, axes, channel, reinterpret_cast<int*>(&corner),
+                      reinterpret_cast<int*>(&way), barrier);
 }
 template <class Map, class Box>
 void store_box(const Map& map, Box box, int offset) { pg_emu_store_box(&map, &box.inner, offset); }
@@ -80,6 +81,7 @@ inline void commit_multiplies() { pg_emu_commit_multiplies(); }
 template <int PENDING> void wait_for_multiplies() { pg_emu_wait_for_multiplies(PENDING); }
 
 // These only steer the compiler or the hardware's own buffers, which the emulator does not model.
+inline long long as_one(long long value) { return value; }
 template <int COUNT> void give_up_registers() {}
 template <int COUNT> void take_registers() {}
 template <class Map> void prefetch_tensor_map(const Map&) {}
