@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-KINDS = ("plain", "wide", "grouped", "depthwise", "multiplied", "pointwise")
+KINDS = ("plain", "wide", "grouped", "small groups", "depthwise", "multiplied", "pointwise")
 
 
 class Drawn(NamedTuple):
@@ -30,7 +30,9 @@ def draw(seed, kind):
         return tuple(pick.choice(choices) for _ in range(axes))
 
     groups = {"grouped": pick.choice((2, 3)), "depthwise": pick.choice((5, 8, 24)), "multiplied": 3}
+    groups["small groups"] = (4, 6, 7, 16, 20)[seed % 5]
     channels, outputs = {
+        "small groups": ((2, 4, 3, 8)[seed % 4], (4, 2, 8, 4, 5)[seed % 5]),
         "wide": (pick.choice((64, 64, 128)), pick.choice((64, 64, 72))),  # These suit TMA.
         "depthwise": (1, 1),
         "multiplied": (1, 2),

@@ -25,7 +25,7 @@ from portable_gemm.planning.pickable import (
     each_tile_once,
     pickable_specialised_kernels,
 )
-from portable_gemm.planning.tiles import specialised_kernels
+from portable_gemm.planning.tiles import TALL_WIDTHS, specialised_kernels, tall_kernels
 
 ALONG_K = "bf16:row", "bf16:column"
 _NORM = epilogue(lambda total, factor, bias: activate(total * factor + bias, "relu"))
@@ -61,6 +61,12 @@ def _is_near_the_limit(schedule):
     return usual_registers(schedule) >= 0.85 * most and not is_like_f16
 
 
+def _convolutions(base: Kernel, target: Target) -> Iterator[Kernel]:
+    yield from (kernels := warp_kernels(base, target))
+    for n in TALL_WIDTHS if fit(kernels[0], target).is_lean else ():
+        yield from tall_kernels(base, target, n)
+
+
 def _all_kernels(target: Target) -> Iterator[Kernel]:
     yield from pickable_specialised_kernels(target)
     for base in base_kernels(F32, precision="tf32x3"):
@@ -74,9 +80,11 @@ def _all_kernels(target: Target) -> Iterator[Kernel]:
         inputs, layouts = ("f32", "f32"), {"a": base.b, "b": base.a, "c": base.b}
         for each in (base, replace(base, **layouts)):  # The second is for a filter's gradient.
             yield from specialised_kernels(each, target)
-            yield from warp_kernels(each, target)
+            yield from _convolutions(each, target)
+            if element is F16:  # A stem's.
+                yield from _convolutions(replace(each, alignment=(4, 4, 8)), target)
         for result in (base.c, f"{element}:column"):
-            yield from warp_kernels(
+            yield from _convolutions(
                 replace(base, c=result, epilogue=_NORM, input_types=inputs), target
             )
     for base in (*base_kernels(F16), *base_kernels(F32), next(base_kernels(F16, "convolution"))):

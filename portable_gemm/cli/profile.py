@@ -163,7 +163,7 @@ def tune(
         print(f"Target and device: {location}", *_seeds(groups), sep="\n")
         for workload in _with_progress([x for each in groups for x in each.workloads]):
             if workload.name == table.kernel_summary(None):
-                print(f"{workload}: a depthwise convolution has nothing to tune")
+                print(f"{workload}: it runs on the depthwise kernel, which has nothing to tune")
                 continue
             is_recorded = isinstance(workload, production.RecordedWorkload)
             with use(target=workload.target):

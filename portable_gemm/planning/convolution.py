@@ -55,12 +55,6 @@ def has_even_pixels(view: View, axes: int) -> bool:
     return merged(axes_of(view, axes)) is not None
 
 
-def is_depthwise(filters: Images) -> bool:
-    outputs = merged(filters.outer)
-    is_grouped = filters.outer[0].extent > 1 and filters.channels.extent == 1
-    return is_grouped and outputs is not None and outputs.extent > 0
-
-
 def sampled(x: Images, slides: Sequence[Slide]) -> Images:
     """The pixels that a filter of one tap reads."""
     pairs = zip(x.pixels, slides, strict=True)
@@ -111,8 +105,8 @@ class Forward:
 
     def _suits_strips(self, filters: Images) -> bool:
         (groups, outputs), channels = filters.outer, filters.channels
-        if groups.extent == 1 or channels.extent == 1 or self.options.kernel:
-            return groups.extent > 1 and channels.extent == 1
+        if groups.extent == 1 or channels.extent == 1:
+            return groups.extent > 1
         operands = [Operand(self.views[slot].type, True) for slot in (X, W, OUT)]
         kernel = base_kernel(operands, self.options)
         return is_small_group(channels.extent, outputs.extent, kernel, self.planner.target)
@@ -147,7 +141,7 @@ class Forward:
 
     def _implicit(self, x: Images, part: _Pass) -> Planned:
         filters = part.filters
-        if not all(_matches(w, x) for w in filters):
+        if not all(_lies_as_a_patch(w, x) for w in filters):
             filters = [dense_copy(self.planner, w, may_halve=x.is_halved) for w in filters]
         a = x.patches(part.slides, x.channels.extent)
         problem = self._problem(a, map(_as_b, filters), self.window.groups)
@@ -156,27 +150,13 @@ class Forward:
     def _depthwise(self, x: Images, part: _Pass) -> Planned:
         """The image is read where it lies."""
         _, outputs = part.filters[0].outer
-        b = [self._by_taps(w) for w in part.filters]
+        b = _by_taps(self.planner, part.filters)
         a = x.patches(part.slides, outputs.extent)._replace(columns=b[0].rows)
         problem = self._arranged(self._problem(a, b, 1), part)
         operands = [problem.a.operand(True), problem.b.operand(True), problem.d.operand(True)]
         kernel = with_epilogue_types(base_kernel(operands, self.options), problem)
         add_depthwise(self.planner, problem, kernel)
         return Planned(self.planner.finished(), compute_type(kernel), problem)
-
-    def _by_taps(self, w: Images) -> Matrix:
-        """Transposed, as the depthwise kernel takes them: a row has all the groups' outputs."""
-        (groups, outputs), rows = w.outer, (*w.pixels, w.channels)
-        if whole := merged(w.outer):
-            w = w._replace(outer=(), pixels=rows, channels=whole)
-            w = w if w.is_in_vectors and merged(rows) else dense_copy(self.planner, w)
-            groups, rows = axis(groups.extent, outputs.extent * w.type.size), w.pixels
-        else:  # The copy must take one group at a time, and so may pad each.
-            w = w._replace(outer=(), pixels=(*rows, groups), channels=outputs)
-            w = dense_copy(self.planner, w, may_halve=True)
-            groups, rows = w.pixels[-1], w.pixels[:-1]
-        columns = Axis(groups.extent * groups.stride // w.type.size, w.type.size)
-        return w.matrix((groups, Axis(1, 0)), merged(rows), columns)
 
     def _problem(self, a: Matrix, filters: Any, groups: int) -> Problem:
         """With a batch of (groups, images), and all of the result's pixels."""
@@ -207,12 +187,27 @@ class Forward:
         return restricted(problem, part.phases, self.window.slides)
 
 
-def _matches(filters: Images, x: Images) -> bool:
-    """Whether each filter lies as a patch does, so that it needs no copy."""
-    is_aligned = (
-        filters.access_bytes >= x.access_bytes and filters.channels.extent == x.channels.extent
-    )
-    return is_aligned and merged((*filters.pixels, filters.channels)) is not None
+def _by_taps(planner: Planner, filters: list[Images]) -> list[Matrix]:
+    """Transposed, as the depthwise kernel takes them: a row has all the groups' outputs."""
+    first = filters[0]
+    (groups, outputs), rows, size = first.outer, (*first.pixels, first.channels), first.type.size
+    if whole := merged(first.outer):
+        turned = [w._replace(outer=(), pixels=rows, channels=whole) for w in filters]
+        if not (merged(rows) and all(w.is_in_vectors for w in turned)):
+            turned = [dense_copy(planner, w) for w in turned]
+        rows, groups = turned[0].pixels, Axis(groups.extent, outputs.extent * size)
+    else:  # The copy must take one group at a time, and so may pad each.
+        turned = [w._replace(outer=(), pixels=(*rows, groups), channels=outputs) for w in filters]
+        turned = [dense_copy(planner, w, may_halve=True) for w in turned]
+        rows, groups = turned[0].pixels[:-1], turned[0].pixels[-1]
+    columns = Axis(groups.extent * groups.stride // size, size)
+    return [w.matrix((groups, Axis(1, 0)), merged(rows), columns) for w in turned]
+
+
+def _lies_as_a_patch(filters: Images, x: Images) -> bool:
+    is_aligned = filters.access_bytes >= x.access_bytes
+    is_even = merged((*filters.pixels, filters.channels)) is not None
+    return is_aligned and is_even and filters.channels.extent == x.channels.extent
 
 
 def _as_b(filters: Images) -> Matrix:

@@ -13,7 +13,7 @@ from typing import Any
 
 from portable_gemm.description.typing_rules import default_accumulator
 from portable_gemm.planning.candidates import base_kernel
-from portable_gemm.planning.convolution import add_product, is_depthwise, sampled
+from portable_gemm.planning.convolution import add_product, sampled
 from portable_gemm.planning.depthwise import add_depthwise_gradient, with_any_tile
 from portable_gemm.planning.images import (
     Axis,
@@ -40,18 +40,23 @@ def plan_filter_gradient(
 ) -> Planned:
     """A is the images, and B the gradient of the output. The result must be dense."""
     slides, result = window.slides, filters_of(views[OUT], OUT, window.groups)
-    groups = 1 if is_depthwise(result) else window.groups // _joined_groups(result)
+    groups = 1 if _is_depthwise(result) else window.groups // _joined_groups(result)
     x, y = (images_of(views[slot], slot, len(slides), groups) for slot in (A, B))
     is_plain = is_pointwise(slides) and all(map(_all_pixels, (sampled(x, slides), y)))
-    if is_plain and not is_depthwise(result):
+    if is_plain and not _is_depthwise(result):
         return _multiply(planner, _by_pixels(sampled(x, slides)), _by_pixels(y), result, options)
-    x = (in_vectors if is_depthwise(result) else as_patches)(planner, x)
+    x = (in_vectors if _is_depthwise(result) else as_patches)(planner, x)
     b = _by_pixels(y if y.is_in_vectors and _all_pixels(y) else dense_copy(planner, y))
-    channels = result.outer[1].extent if is_depthwise(result) else x.channels.extent
+    channels = result.outer[1].extent if _is_depthwise(result) else x.channels.extent
     a = x.patches(slides, channels)._replace(rows=b.rows, batch_strides=(0, x.outer[0].stride))
-    if is_depthwise(result):
+    if _is_depthwise(result):
         return _depthwise(planner, a, b, result)
     return _multiply(planner, a, b, result, options)
+
+
+def _is_depthwise(result: Images) -> bool:
+    groups, outputs = result.outer
+    return groups.extent > 1 and outputs.extent > 0 and result.channels.extent == 1
 
 
 def _joined_groups(result: Images) -> int:

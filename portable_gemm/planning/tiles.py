@@ -49,10 +49,9 @@ def tall_kernels(base: Kernel, target: Target, n: int) -> list[Kernel]:
     offered. Each warp has whole rows.
     """
     kernels: list[Kernel] = []
-    most_stages = 4 if "async_copy" in target.features else 2
-    for m, k in ((128, 32), (128, 64), (256, 32)):
+    for m, k, stages in ((128, 32, 4), (128, 64, 3), (256, 32, 3)):
         tiled = replace(base, threadblock=(m, n, k), warp=(m // 4, n, k))
-        found = deepest(tiled, most_stages - (m * k > 4096 and most_stages > 2), target)
+        found = deepest(tiled, stages if "async_copy" in target.features else 2, target)
         kernels += (x for x in found if x.stages > 1 and has_enough_registers(fit(x, target)))
     return kernels
 

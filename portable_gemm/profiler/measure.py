@@ -21,7 +21,7 @@ from portable_gemm.suite.cases import Case
 @dataclass(frozen=True)
 class Measurement:
     workload: Workload
-    kernel: Kernel | None  # A depthwise convolution has none.
+    kernel: Kernel | None  # The depthwise kernel has no tiles to describe.
     schedule: Schedule | None
     failure: str | None  # Why the result is wrong, if it is.
     seconds: float | None = None  # None on the emulator, whose times say nothing about a GPU.

@@ -102,7 +102,7 @@ class CsvFile:
 
     def _save(self, path: Path) -> None:
         text = io.StringIO()
-        fullest = max(self.rows, key=len)  # A depthwise convolution has no kernel's columns.
+        fullest = max(self.rows, key=len)  # The depthwise kernel has no columns for tiles.
         writer = csv.DictWriter(text, list(fullest), lineterminator="\n")
         writer.writeheader()
         writer.writerows({key: _as_text(value) for key, value in row.items()} for row in self.rows)

@@ -232,9 +232,11 @@ def test_build_reports_accumulators_on_the_stack(command, tmp_path, monkeypatch)
 def test_the_helper_kernels(tmp_path, target):
     schedule = fit(kernel(activation="gelu"), find_target(target))
     repacks = [lower_repack(schedule.target, schedule.a.type, way) for way in REPACK_ROWS]
-    depthwise = [lower_depthwise(schedule, Strip(run)) for run in (1, 8)]
+    depthwise = [lower_depthwise(schedule, x) for x in (Strip(), Strip(8, channels=0))]
     depthwise.append(
-        lower_depthwise(fit(kernel(c="f32:row"), schedule.target), Strip(8, 4, 3), (), 3, True)
+        lower_depthwise(
+            fit(kernel(c="f32:row"), schedule.target), Strip(8, 4, 3, channels=0), (), 3, True
+        )
     )
     ways = ("straight", 8), ("straight", 1), ("transposed", 1)
     conversions = [lower_conversion(schedule.target, *way) for way in ways]
@@ -335,14 +337,16 @@ def test_an_epilogue_stays_in_registers(tmp_path, target, compiler, fields):
     assert (built.resources.spilled_bytes, built.resources.stack_bytes) == (0, 0)
 
 
-def depthwise_program(target, taps, dtype=np.float16, stride=1, epilogue=None, is_pair=False):
+def depthwise_program(
+    target, taps, dtype=np.float16, stride=1, epilogue=None, is_pair=False, channels=1
+):
     """Of a layer that fills any card. Its arrays are never touched."""
     x = np.empty((64, 56, 56, 96), dtype).transpose(0, 3, 1, 2)
-    w, bias = np.empty((96, 1, taps, taps), dtype), np.empty(96, dtype)
+    w, bias = np.empty((96, channels, taps, taps), dtype), np.empty(96, dtype)
     w, bias = ((w, w), (bias, bias)) if is_pair else (w, bias)
     inputs = (np.empty((96, 1, 1), np.float32), x, 2) if epilogue is every_operation else ()
     arrays, expression, _ = with_extras((x, w, None, bias, None), inputs, epilogue, None)
-    settings = Settings(stride, taps // 2, groups=96, epilogue=expression)
+    settings = Settings(stride, taps // 2, groups=96 // channels, epilogue=expression)
     with pg.use("emulator", target):
         call, *_ = find_convolution(current_choice(), arrays, settings)
     return call.planned.steps.steps[-1].program
@@ -359,8 +363,10 @@ def depthwise_program(target, taps, dtype=np.float16, stride=1, epilogue=None, i
         {"taps": 5, "stride": 2, "dtype": BF16},
         {"taps": 3, "epilogue": every_operation},
         {"taps": 3, "is_pair": True},
+        {"taps": 3, "channels": 8},
+        {"taps": 3, "channels": 4, "epilogue": every_operation},
     ],
-    ids=["7x7", "strided", "epilogue", "pair"],
+    ids=["7x7", "strided", "epilogue", "pair", "small groups", "small groups with an epilogue"],
 )
 def test_a_depthwise_strip_stays_in_registers(tmp_path, target, compiler, layer):
     built = Built(depthwise_program(target, **layer), tmp_path, compiler and compiler())
@@ -368,8 +374,9 @@ def test_a_depthwise_strip_stays_in_registers(tmp_path, target, compiler, layer)
 
 
 @pytest.mark.parametrize("target", ["sm75", "sm90"])
-def test_a_large_depthwise_filter_is_mostly_multiply_adds(tmp_path, target):
-    code = Built(depthwise_program(target, 7), tmp_path).code
+@pytest.mark.parametrize("layer", [{"taps": 7}, {"taps": 3, "channels": 8}], ids=["7x7", "groups"])
+def test_a_long_strip_is_mostly_multiply_adds(tmp_path, target, layer):
+    code = Built(depthwise_program(target, **layer), tmp_path).code
     loops = re.findall(r"^(\.L_x_\d+):$(?=(.*?)BRA `\(\1\))", code, re.MULTILINE | re.DOTALL)
     loop = max((body for _, body in loops), key=lambda body: body.count("FFMA"))
     assert loop.count(";") < 1.8 * loop.count("FFMA")

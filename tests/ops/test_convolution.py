@@ -39,7 +39,8 @@ CASES = {
     "stem": ((2, 3, 19, 17), (16, 3, 7, 7), {"stride": (2, 2), "padding": ((3, 3), (3, 3))}),
     "uneven": ((1, 11, 8, 13), (5, 11, 2, 3), {"stride": (1, 3), "padding": ((0, 3), (2, 1))}),
     "dilated": ((3, 8, 11, 9), (8, 8, 3, 2), {"dilation": (2, 3), "padding": ONE}),
-    "grouped": ((2, 12, 6, 5), (6, 4, 3, 3), {"groups": 3}),
+    "small groups": ((2, 12, 6, 5), (6, 4, 3, 3), {"groups": 3}),
+    "grouped": ((2, 12, 6, 5), (120, 4, 3, 3), {"groups": 3}),
     "one pixel": ((3, 8, 3, 3), (8, 8, 3, 3), {}),
     "one column": ((2, 8, 9, 1), (1, 8, 3, 1), {}),
     "deep": ((1, 256, 3, 3), (8, 256, 3, 3), {"padding": ONE}),
@@ -75,7 +76,17 @@ def test_types(place, case, dtype):
     assert_same(got, reference(x, w, **settings).astype(got.dtype))
 
 
-@pytest.mark.parametrize("case", ["3x3", "1x1", "depthwise"])
+@pytest.mark.parametrize("case", ["3x3", "depthwise", "small groups"])
+@pytest.mark.parametrize("x_type, w_type", [(np.uint8, np.int8), (np.int8, np.uint8)])
+def test_each_operand_keeps_its_own_sign(place, case, x_type, w_type):
+    image, weight, settings = CASES[case]
+    x, w = (whole(*shape, dtype=np.int8) for shape in (image, weight))
+    x, w = nhwc(x.view(x_type)), w.view(w_type)
+    wanted = reference(x, w, **settings).astype(np.int32)
+    assert_same(place.call(pg.conv2d, x, w, **settings), wanted)
+
+
+@pytest.mark.parametrize("case", ["3x3", "stem", "1x1", "depthwise", "small groups"])
 def test_views_cut_from_nan(place, case):
     image, weight, settings = CASES[case]
 
@@ -133,6 +144,8 @@ STRIPS = {
     "several steps": ((1, 8, 3, 82), (8, 1, 2, 66), {"padding": ((0, 0), (2, 0))}),
     "mostly padding": ((2, 8, 2, 2), (8, 1, 3, 3), {"padding": ((4, 0), (20, 17))}),
     "multiplied": ((2, 3, 4, 19), (6, 1, 3, 3), {"padding": ONE}),
+    "groups of 4": ((2, 16, 4, 19), (16, 4, 3, 3), {"padding": ONE}),
+    "groups of 8 to 6": ((1, 24, 5, 37), (18, 8, 2, 3), {"stride": (1, 2), "padding": ONE}),
     "one row": ((3, 8, 1, 29), (8, 1, 1, 4), {"padding": ((0, 0), (3, 0))}),
 }
 
@@ -149,9 +162,10 @@ def among_nans(array, layout):
 def test_depthwise_strips(place, long_strips, case, layout):
     image, weight, settings = STRIPS[case]
     x, w, bias = among_nans(whole(*image), layout), whole(*weight), whole(weight[0])
-    sums = reference(x, w, groups=image[1], **settings)
+    settings = settings | {"groups": image[1] // weight[1]}
+    sums = reference(x, w, **settings)
     residual = layout(whole(*sums.shape, seed=1))
-    got = place.call(pg.conv2d, x, w, bias, residual=residual, groups=image[1], **settings)
+    got = place.call(pg.conv2d, x, w, bias, residual=residual, **settings)
     assert_same(got, sums + bias[:, None, None] + residual)
 
 
@@ -179,6 +193,18 @@ def test_depthwise_strips_of_a_pair_with_inputs(place, long_strips, layout):
         for w, bias in zip(pair, biases, strict=True)
     )
     assert_same(place.call(run, x, *pair, *biases, *inputs), mixed(*sums, *inputs))
+
+
+def test_a_pair_of_small_groups_of_which_one_is_misaligned(place):
+    """The first lies as the kernel takes it, so only the second has cause to be copied."""
+
+    def run(x, both):
+        pair = (both[i : i + 72].reshape(3, 3, 8).T[:, None] for i in (0, 73))
+        return pg.conv2d(x, tuple(pair), groups=8, epilogue=lambda first, second: first - second)
+
+    x, both = nhwc(whole(1, 8, 4, 5)), whole(145)
+    w = (both[:72] - both[73:]).reshape(3, 3, 8).T[:, None]
+    assert_same(place.call(run, x, both), reference(x, w, groups=8))
 
 
 def test_depthwise_taps_are_added_in_order_in_f32(place, long_strips):
@@ -218,7 +244,7 @@ def test_one_general_depthwise_kernel_serves_every_image(monkeypatch):
     assert len(programs) == 1
 
 
-@pytest.mark.parametrize("groups", [1, 24])
+@pytest.mark.parametrize("groups", [1, 6, 24])
 @pytest.mark.parametrize("function", [pg.conv2d, pg.conv_transpose2d])
 def test_general_kernels_serve_every_length(monkeypatch, launches, function, groups):
     w, programs = whole(24, 24 // groups, 1, 5), []
@@ -249,6 +275,31 @@ def test_no_im2col_buffer_and_1x1_is_a_plain_product():
     assert planned(nhwc(x), nhwc(w)).recipe.scratch_bytes == 0
     assert planned(x, w).recipe.scratch_bytes == x.nbytes + w.nbytes
     assert planned(x, w[..., :1, :1]).planned.kernel.kind == "plain"
+
+
+def test_a_stem_is_padded_to_half_a_vector():
+    x, w = nhwc(whole(2, 4, 16, 16)), nhwc(whole(16, 4, 3, 3))
+    assert planned(x, w).recipe.scratch_bytes == 0
+    call = planned(x[:, :3], w[:, :3])
+    assert (call.planned.problem.k, call.recipe.scratch_bytes) == (36, x.nbytes + w.nbytes)
+
+
+@pytest.mark.parametrize("target", ["sm70", "sm75", "sm80", "gfx928", "gfx942"])
+@pytest.mark.parametrize("outputs, groups", [(16, 1), (32, 1), (16, 32), (32, 32)])
+def test_few_outputs_get_a_tile_that_they_fill(target, outputs, groups):
+    shapes = (48, 16 * groups, 28, 28), (outputs * groups, 16, 3, 3)
+    x, w = (nhwc(np.empty(shape, np.float16)) for shape in shapes)
+    with pg.use("emulator", target):
+        assert planned(x, w, groups=groups).planned.kernel.threadblock[1] == outputs
+
+
+@pytest.mark.parametrize("case", ["stem", "small groups", "grouped"])
+def test_an_infinity_stays_in_its_patches_and_its_group(place, case):
+    """Zeros that filled up a filter or joined several groups' would make NaN of it."""
+    image, weight, settings = CASES[case]
+    x, w = nhwc(whole(*image)), abs(whole(*weight)) + 1
+    x[1, 2, 3, 4] = np.inf
+    assert_same(place.call(pg.conv2d, x, w, **settings), reference(x, w, **settings))
 
 
 def test_sums_are_in_f32_and_a_nan_stays_in_its_patches(place):

@@ -164,7 +164,7 @@ def test_a_weights_gradient_is_split_and_repeatable(device, groups):
     torch.testing.assert_close(first.double(), exact, atol=5e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("groups", [1, 2, 16])
+@pytest.mark.parametrize("groups", [1, 2, 4, 16])
 def test_an_infinity_reaches_only_its_own_weights(device, groups):
     """The last column meets only the last tap, though the last strip of pixels reaches past it."""
     x, of_output = whole((1, 16, 3, 19), True).half(), whole((1, 16, 1, 17), True).half() + 3
@@ -175,7 +175,7 @@ def test_an_infinity_reaches_only_its_own_weights(device, groups):
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
-@pytest.mark.parametrize("groups", [1, 64])
+@pytest.mark.parametrize("groups", [1, 16, 64])
 @pytest.mark.parametrize("form", ["conv_transpose2d", "conv2d_weight"])
 def test_scratch_is_a_copy_of_what_is_not_channels_last(form, groups, channels_last):
     """And split-K's sums, whose size follows the card's and not the batch's."""
