@@ -40,7 +40,7 @@ def distribution(form, folder):
     return next((folder / "built").iterdir())
 
 
-@pytest.mark.parametrize("age", PYTHONS)
+@pytest.mark.parametrize("age", ["oldest", pytest.param("newest", marks=SLOW)])
 @pytest.mark.parametrize(
     "form", ["wheel", pytest.param("sdist", marks=SLOW), pytest.param("git", marks=SLOW)]
 )

@@ -39,7 +39,7 @@ from portable_gemm.suite.cases import builtin_cases
 
 pytestmark = pytest.mark.toolchain
 CONDA = ROOT / ".toolchains" / "conda"
-SAMPLE_STEP = 37
+SHARES = 71  # Into which a target's kernels are dealt. .ci/run takes one.
 WIDE_LOAD = r"UTMALDG|LDG\w*(\.\w+)*\.128|global_load_dwordx4"
 
 # No public compiler knows gfx928. Its source is compiled for gfx906, which has the same registers,
@@ -139,35 +139,52 @@ def schedules(kernels, target):
             continue
 
 
-def sampled(kernels_of, targets):
-    for number, target in enumerate(targets):
-        for index, schedule in enumerate(schedules(kernels_of(find_target(target)), target)):
-            marks = [] if index % SAMPLE_STEP == 2 * number else [pytest.mark.slow]
-            yield pytest.param(schedule, id=f"{target}-{index}", marks=marks)
+@functools.cache
+def listed(kernels_of, target):
+    """It takes seconds for each target, so it must not happen while tests are collected."""
+    return list(schedules(kernels_of(find_target(target)), target))
+
+
+def in_shares(targets):
+    shares = [
+        pytest.param(target, share, marks=[pytest.mark.slow] * (share != 2 * number))
+        for number, target in enumerate(targets)
+        for share in range(SHARES)
+    ]
+    return pytest.mark.parametrize("target, share", shares)
+
+
+def share_of(kernels_of, target, share):
+    """Where there are fewer kernels than shares, they come round again."""
+    every = listed(kernels_of, target)
+    return every[share % len(every) :: SHARES]
 
 
 TARGETS = (*CUDA_TARGETS, "gfx906", "gfx90a", "gfx942", "gfx928")
 
 
 def suite_kernels(target):
-    picked = set(pickable_kernels(target))
-    return [case.kernel for case in builtin_cases(target) if case.kernel not in picked]
+    picked = set(listed(pickable_kernels, target.name))
+    kernels = (case.kernel for case in builtin_cases(target))
+    return [each for each in kernels if picked.isdisjoint(schedules([each], target.name))]
 
 
-@pytest.mark.parametrize("schedule", list(sampled(suite_kernels, TARGETS)))
-def test_a_kernel_of_the_suite(tmp_path, schedule):
-    built = Built(lower_gemm(schedule), tmp_path)
-    assert built.holds_instruction_of(schedule), schedule.kernel
+@in_shares(TARGETS)
+def test_the_kernels_of_the_suite(tmp_path, target, share):
+    for schedule in share_of(suite_kernels, target, share):
+        built = Built(lower_gemm(schedule), tmp_path)
+        assert built.holds_instruction_of(schedule), schedule.kernel
 
 
-@pytest.mark.parametrize("schedule", list(sampled(pickable_kernels, TARGETS)))
-def test_a_kernel_that_gemm_can_pick(tmp_path, schedule):
-    built = Built(lower_gemm(schedule), tmp_path)
-    assert built.holds_instruction_of(schedule), schedule.kernel
-    assert built.resources[1:] == (0, 0), schedule.kernel
-    assert "Potential Performance Loss" not in built.log
-    if not schedule.kernel.alignment:
-        assert re.search(WIDE_LOAD, built.code), schedule.kernel
+@in_shares(TARGETS)
+def test_the_kernels_that_gemm_can_pick(tmp_path, target, share):
+    for schedule in share_of(pickable_kernels, target, share):
+        built = Built(lower_gemm(schedule), tmp_path)
+        assert built.holds_instruction_of(schedule), schedule.kernel
+        assert built.resources[1:] == (0, 0), schedule.kernel
+        assert "Potential Performance Loss" not in built.log, schedule.kernel
+        if not schedule.kernel.alignment:
+            assert re.search(WIDE_LOAD, built.code), schedule.kernel
 
 
 @pytest.mark.parametrize(
@@ -202,12 +219,11 @@ def test_volta_takes_the_registers_that_the_choice_counts_on(tmp_path, size):
     assert taken <= usual_registers(schedule) + 16 < 255
 
 
-@pytest.mark.parametrize(
-    "schedule", list(sampled(pickable_kernels, ("gfx90a", "gfx942", "gfx928")))
-)
-def test_no_stack_on_the_llvm_of_hygons_compiler(tmp_path, schedule):
-    built = Built(lower_gemm(schedule), tmp_path, old_clang())
-    assert built.resources[1:] == (0, 0), schedule.kernel
+@in_shares(("gfx90a", "gfx942", "gfx928"))
+def test_no_stack_on_the_llvm_of_hygons_compiler(tmp_path, target, share):
+    for schedule in share_of(pickable_kernels, target, share):
+        built = Built(lower_gemm(schedule), tmp_path, old_clang())
+        assert built.resources[1:] == (0, 0), schedule.kernel
 
 
 @pytest.mark.parametrize("compiler", [clang, old_clang])
@@ -266,22 +282,24 @@ def test_the_rarer_instructions(tmp_path, target, case, wanted):
 
 
 def one_per_instruction(target):
-    found = {s.instruction: s for s in schedules(pickable_kernels(find_target(target)), target)}
-    matrix = [s for s in found.values() if s.instruction.op_class != "simt"]
-    return [pytest.param(s, id=f"{target}-{s.instruction.name}") for s in matrix]
+    found = {each.instruction: each for each in listed(pickable_kernels, target)}
+    matrix = [each for each in found.values() if each.instruction.op_class != "simt"]
+    assert matrix
+    return matrix
 
 
-@pytest.mark.parametrize("schedule", one_per_instruction("gfx90a") + one_per_instruction("gfx942"))
-def test_each_instruction_through_hiprtc(tmp_path, schedule):
-    built = Built(lower_gemm(schedule), tmp_path, Hiprtc(CONDA / "lib" / "libhiprtc.so"))
-    assert built.holds_instruction_of(schedule)
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
+def test_each_instruction_through_hiprtc(tmp_path, target):
+    for schedule in one_per_instruction(target):
+        built = Built(lower_gemm(schedule), tmp_path, Hiprtc(CONDA / "lib" / "libhiprtc.so"))
+        assert built.holds_instruction_of(schedule), schedule.instruction.name
 
 
 @pytest.mark.parametrize("spelling", [1, 2, 3])
-@pytest.mark.parametrize("schedule", one_per_instruction("gfx928"))
-def test_each_of_hygons_spellings(tmp_path, schedule, spelling):
-    built = Built(lower_gemm(schedule), tmp_path, spelling=spelling)
-    assert built.holds_instruction_of(schedule)
+def test_each_of_hygons_spellings(tmp_path, spelling):
+    for schedule in one_per_instruction("gfx928"):
+        built = Built(lower_gemm(schedule), tmp_path, spelling=spelling)
+        assert built.holds_instruction_of(schedule), schedule.instruction.name
 
 
 def test_a_wrong_operand_type_for_a_spelling_is_seen(tmp_path):
@@ -354,7 +372,12 @@ def depthwise_program(
 
 @pytest.mark.parametrize(
     "target, compiler",
-    [("sm70", None), ("sm75", None), ("sm90", None), ("gfx928", old_clang), ("gfx90a", clang)],
+    [
+        ("sm75", None),
+        ("gfx928", old_clang),
+        *(pytest.param(x, None, marks=pytest.mark.slow) for x in ("sm70", "sm90")),
+        pytest.param("gfx90a", clang, marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize(
     "layer",

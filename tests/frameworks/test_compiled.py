@@ -237,7 +237,7 @@ AWKWARD = [
 ]
 
 
-@pytest.mark.parametrize("part", range(3))
+@pytest.mark.parametrize("part", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2))])
 def test_awkward_work_after_a_product(torch, compiled, part):
     def model(inputs):
         return [after(torch, x @ x, x) for after, x in zip(AWKWARD[part::3], inputs, strict=True)]
@@ -323,6 +323,9 @@ def test_the_strides_of_a_single_pixel_are_restored(torch, compiled):
     compiled(lambda x: second(first(x).relu()).view(2, -1), torch.randn(2, 1, 7, 7))
 
 
+@pytest.mark.parametrize(
+    "compile_model", ["eager", pytest.param("inductor", marks=pytest.mark.slow)], indirect=True
+)
 def test_it_follows_changed_statistics_and_trains(torch, device, compile_model):
     nn = torch.nn
     model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Linear(4, 3))
@@ -388,9 +391,7 @@ def test_training_with_changing_sizes_and_weights(torch, compile_model, backend,
             weight.detach().sub_(gradient / 10)
 
 
-@pytest.mark.parametrize(
-    "compile_model", ["eager", pytest.param("inductor", marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.slow
 def test_every_convolution_trains_on_our_kernels(torch, device, compile_model):
     """The strides divide some of these sizes and not others."""
     from small_models import u_net

@@ -175,7 +175,7 @@ def test_integers(torch, ported, launches):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("way", ["ddp", "dtensor"])
+@pytest.mark.parametrize("way", ["ddp", pytest.param("dtensor", marks=pytest.mark.slow)])
 def test_two_processes(tmp_path, way, request):
     done = python(request.path.with_name("distributed.py"), way, tmp_path / "store")
     assert done.stdout.count("agrees") == 2, done.stderr

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-pytestmark = pytest.mark.toolchain
+pytestmark = [pytest.mark.toolchain, pytest.mark.slow]
 
 
 def test_the_recipe_leaves_numpy_and_pytorch_alone(tmp_path, dtk):

@@ -32,7 +32,14 @@ def cli(*arguments, **variables):
 
 
 @pytest.mark.parametrize("toolkit", ["rocm", "dtk"])
-@pytest.mark.parametrize("version", [None, *(pytest.param(v, marks=TOOLCHAIN) for v in (6, 7, 10))])
+@pytest.mark.parametrize(
+    "version",
+    [
+        None,
+        pytest.param(7, marks=TOOLCHAIN),
+        *(pytest.param(x, marks=[TOOLCHAIN, pytest.mark.slow]) for x in (6, 10)),
+    ],
+)
 def test_each_binding_on_each_runtime(request, toolkit, version):
     variables = request.getfixturevalue(toolkit) | hip_python(version)
     done = cli("suite", SAMPLE, **variables)

@@ -230,9 +230,9 @@ def test_computed_weights(torch, way):
     "setting",
     [
         "fp32_precision = 'tf32'",
-        "cuda.matmul.fp32_precision = 'tf32'",
-        "cudnn.conv.fp32_precision = 'ieee'",
-        "mkldnn.matmul.fp32_precision = 'bf16'",
+        pytest.param("cuda.matmul.fp32_precision = 'tf32'", marks=pytest.mark.slow),
+        pytest.param("cudnn.conv.fp32_precision = 'ieee'", marks=pytest.mark.slow),
+        pytest.param("mkldnn.matmul.fp32_precision = 'bf16'", marks=pytest.mark.slow),
     ],
 )
 def test_pytorchs_precision_settings(setting):
@@ -262,6 +262,7 @@ def test_one_long_name_does_not_flood_the_report(torch, command, tmp_path):
     assert status == 0 and len(output) + (tmp_path / "page.html").stat().st_size < 300_000
 
 
+@pytest.mark.slow
 def test_a_warmed_cache_serves_other_prompt_lengths(torch, tmp_path):
     import transformers
 
