@@ -309,13 +309,14 @@ def test_a_graph_that_was_compiled_before_comes_from_inductors_cache(torch, tmp_
     import portable_gemm.torch  # noqa: F401
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    x, counts = torch.randn(8, 8), torch._dynamo.utils.counters["inductor"]
-    before = counts["fxgraph_cache_hit"]
+    # Inductor puts a new counter in the place of its own, the first time that it compiles.
+    x, counters = torch.randn(8, 8), torch._dynamo.utils.counters
+    before = counters["inductor"]["fxgraph_cache_hit"]
     for _ in range(2):
         torch.compiler.reset()
         got = torch.compile(lambda x: (x @ x).relu(), backend="portable_gemm")(x)
         torch.testing.assert_close(got, (x @ x).relu())
-    assert counts["fxgraph_cache_hit"] - before == (torch.__version__ >= "2.6")
+    assert counters["inductor"]["fxgraph_cache_hit"] - before == (torch.__version__ >= "2.6")
 
 
 def test_the_strides_of_a_single_pixel_are_restored(torch, compiled):
