@@ -393,12 +393,14 @@ def test_training_with_changing_sizes_and_weights(torch, compile_model, backend,
 
 
 @pytest.mark.slow
-def test_every_convolution_trains_on_our_kernels(torch, device, compile_model):
+def test_every_convolution_trains_on_our_kernels(request, torch, device, compile_model):
     """The strides divide some of these sizes and not others."""
     from small_models import u_net
 
     from portable_gemm.torch import ported
 
+    if torch.__version__ < "2.5" and request.node.callspec.params["compile_model"] == "inductor":
+        pytest.skip("this version's own compiler cannot take a group norm whose size changes")
     nn = torch.nn
     model = nn.Sequential(
         *(

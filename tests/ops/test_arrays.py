@@ -60,11 +60,15 @@ def test_second_derivatives(torch, activation):
 
 
 def test_bf16_through_dlpack(torch):
-    out = torch.zeros(8, 24).bfloat16()
-    pg.gemm(A.astype(BF16), B.astype(BF16), out=Foreign(out))
-    assert_same(out.float().numpy(), product(A, B))
     a, b = (Foreign(torch.from_numpy(x).bfloat16()) for x in (A, B))
     assert_same(pg.gemm(a, b), product(A, B))
+    out = torch.zeros(8, 24).bfloat16()
+    if np.lib.NumpyVersion(np.__version__) < "2.2.5":
+        with pytest.raises(ValueError, match="out is read-only"):
+            pg.gemm(a, b, out=Foreign(out))
+    else:
+        pg.gemm(a, b, out=Foreign(out))
+        assert_same(out.float().numpy(), product(A, B))
 
 
 def test_the_result_is_of_the_first_operands_kind(torch):
