@@ -1,5 +1,6 @@
 """Finds a call's device, and the way there: its stream, its scratch memory and any staging."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
@@ -76,6 +77,8 @@ class InPlace:
         # The allocator may reuse the scratch once this returns, but only in stream order.
         _scratch, binding[SCRATCH] = make_scratch() if make_scratch else (None, 0)
         if (device := self.place.device) is None:
+            # This is the emulator. With NaN in the scratch, reading it unwritten shows.
+            ctypes.memset(binding[SCRATCH], 0xFF, recipe.scratch_bytes)
             return recipe.run(binding, 0)
         # Each library has a current stream of its own, and the work must be in order on all.
         stream = self.place.library.stream(device)

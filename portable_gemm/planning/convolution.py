@@ -40,6 +40,8 @@ from portable_gemm.planning.shapes import broadcast, broadcasts
 from portable_gemm.planning.window import MAX_EXTENT, Window, is_pointwise
 
 X, W, RESIDUAL = A, B, C  # The slots.
+# The depthwise kernel takes one phase in a launch. Past so many, small groups are products.
+FEW_PHASES = 8
 
 
 class _Pass(NamedTuple):
@@ -93,7 +95,8 @@ class Forward:
         filters = [*map(transposed_filters, filters)] if is_transposed else filters
         if 0 in self.views[W].shape:
             return self._without_products(filters)
-        in_strips, passes = self._suits_strips(filters[0]), [_Pass(self.window.slides, filters)]
+        in_strips = self._suits_strips(filters[0], is_transposed)
+        passes = [_Pass(self.window.slides, filters)]
         passes = [*self._phases(filters, may_batch=not in_strips)] if is_transposed else passes
         if in_strips:
             return self._plan_each(passes, self._images(X, 1), self._depthwise)
@@ -103,10 +106,12 @@ class Forward:
             return add_product(self.planner, problem, self.options)
         return self._plan_each(passes, as_patches(self.planner, x), self._implicit)
 
-    def _suits_strips(self, filters: Images) -> bool:
+    def _suits_strips(self, filters: Images, is_transposed: bool) -> bool:
         (groups, outputs), channels = filters.outer, filters.channels
         if groups.extent == 1 or channels.extent == 1:
             return groups.extent > 1
+        if is_transposed and math.prod(x.stride for x in self.window.slides) > FEW_PHASES:
+            return False
         operands = [Operand(self.views[slot].type, True) for slot in (X, W, OUT)]
         kernel = base_kernel(operands, self.options)
         return is_small_group(channels.extent, outputs.extent, kernel, self.planner.target)

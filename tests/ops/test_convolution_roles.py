@@ -196,6 +196,13 @@ def test_phases_that_are_alike_share_a_launch():
     assert product.schedule.specialised
 
 
+def test_small_groups_with_a_long_stride_take_few_launches(launches):
+    x, w = whole((1, 16, 3, 3), True).half(), whole((16, 4, 8, 8), True).half()
+    wanted = functional.conv_transpose2d(x.double(), w.double(), stride=8, groups=4)
+    assert torch.equal(pg.conv_transpose2d(x, w, stride=8, groups=4).double(), wanted)
+    assert len(launches) < 8
+
+
 @pytest.mark.parametrize("function", [pg.conv2d, pg.conv_transpose2d])
 def test_empty_arrays_have_gradients(function):
     for x, w in (((0, 2, 3, 3), (2, 2, 2, 2)), ((1, 0, 3, 3), (0, 0, 2, 2))):

@@ -29,6 +29,12 @@ def test_memory_that_is_never_written_gives_a_wrong_result():
         assert not np.array_equal(pg.gemm(a, b, kernel=kernel()), product(a, b))
 
 
+def test_scratch_memory_that_is_never_written_gives_nan():
+    x, w = whole(1, 3, 8, 8), whole(8, 3, 3, 3)  # Both are copied first, to pad their channels.
+    with planted("gfx928", "store_global(args.d.at({outer, inner, row, column}), vector);", ""):
+        assert np.isnan(pg.conv2d(x, w)).all()
+
+
 @pytest.mark.slow
 def test_the_portable_fibers():
     script = "import numpy as np, portable_gemm as pg; x = np.ones(8, 'f2'); print(pg.gemm(x, x))"
