@@ -47,8 +47,11 @@ def usual_registers(schedule: Schedule) -> int:
 
 def _patch_registers(schedule: Schedule) -> float:
     """For each vector of patches that a lane copies: an address, and a place in the image."""
+    if schedule.kernel.kind != "convolution":
+        return 0
     vectors = schedule.tile_bytes(False) / schedule.threads / VECTOR_BYTES
-    return (PATCH_REGISTERS + 5 * vectors) * (schedule.kernel.kind == "convolution")
+    is_stem = schedule.is_lean and schedule.alignment[0] * schedule.a.type.size < VECTOR_BYTES
+    return PATCH_REGISTERS + (7.5 if is_stem else 5) * vectors  # A stem's vector spans two pixels.
 
 
 def _half_empty_registers(schedule: Schedule) -> int:
