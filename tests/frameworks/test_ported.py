@@ -175,17 +175,16 @@ def test_integers(torch, ported, launches):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("way", ["ddp", pytest.param("dtensor", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["ddp", "dtensor"])
 def test_two_processes(tmp_path, way, request):
     done = python(request.path.with_name("distributed.py"), way, tmp_path / "store")
     assert done.stdout.count("agrees") == 2, done.stderr
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize(
-    "dtype",
-    ["float32", *(pytest.param(x, marks=pytest.mark.slow) for x in ("float16", "complex64"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float16", "complex64"])
 def test_pytorchs_own_samples(request, dtype):
     done = python(request.path.with_name("opinfo_samples.py"), dtype)
     assert done.returncode == 0 and "einsum" in done.stdout, done.stderr

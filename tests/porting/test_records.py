@@ -192,6 +192,7 @@ def test_bad_input(command, tmp_path, flags, message):
     assert status == 2 and message in errors and not os.listdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_warmed_cache_serves_read_only_with_no_compiler(recorded, tmp_path):
     record = recorded("native", "--backend", "native")
     done = python("-m", "portable_gemm", "warm", record, PORTABLE_GEMM_CACHE_DIR=tmp_path / "cache")

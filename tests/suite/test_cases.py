@@ -27,12 +27,13 @@ def skipped(cases, target):
 
 
 def every_run():
-    """`make test` runs all of gfx928's cases, and a fixed sample of the other targets'."""
+    """`make test` runs a third of gfx928's cases, and a smaller sample of the other targets'."""
     for target in CUDA_TARGETS + HIP_TARGETS:
         cases = builtin_cases(find_target(target))
         left_out = skipped(cases, target)
         for index, case in enumerate(case for case in cases if case.name not in left_out):
-            quick = target == "gfx928" or index % 11 == len(target) + int(target[-2], 16) % 5
+            step = 3 if target == "gfx928" else 11
+            quick = index % step == (len(target) + int(target[-2], 16) % 5) % step
             name = f"{target}-{case.name}"
             yield pytest.param(
                 "emulator", target, case, id=name, marks=[] if quick else pytest.mark.slow
