@@ -67,7 +67,7 @@ def test_bf16_through_dlpack(torch):
         with pytest.raises(ValueError, match="out is read-only"):
             pg.gemm(a, b, out=Foreign(out))
     else:
-        pg.gemm(a, b, out=Foreign(out))
+        pg.gemm(A.astype(BF16), B.astype(BF16), out=Foreign(out))
         assert_same(out.float().numpy(), product(A, B))
 
 
