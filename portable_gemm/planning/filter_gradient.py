@@ -3,8 +3,8 @@
 k runs through every pixel of every image, so it is nearly always split, in a fixed order.
 
 Small groups share a tile: several are multiplied as one, and the sums that pair one's inputs with
-another's outputs are dropped. A forward pass cannot do likewise. It would need zeros among the
-weights, and those would carry one group's infinity into the others as NaN.
+another's outputs are dropped. A forward pass gives each group its own warps instead. As one, they
+would need zeros among the weights, which would carry one group's infinity into the others as NaN.
 """
 
 import math
@@ -82,6 +82,8 @@ def _multiply(planner: Planner, a: Matrix, b: Matrix, result: Images, options: O
     if depth and joined == 1 and (depth.extent, outputs.extent) == (a.rows, b.columns):
         d = result.matrix((Axis(1, 0), groups), depth, outputs)
         return add_product(planner, Problem(batch, a, b, None, None, d), options)
+    if joined > 1:  # The sums of any padding would land among the next batch's.
+        b = b._replace(columns=joined * outputs.extent)
     sums, to_next_group = _room_for_sums(planner, a, b, result)
     planned = add_product(planner, Problem(batch, a, b, None, None, sums), options)
     taps = merged(result.pixels)

@@ -23,6 +23,16 @@ def test_a_bad_access_stops_the_kernel(right, wrong, message):
         pg.gemm(whole(24, 32), whole(24, 32).T, kernel=kernel())
 
 
+@pytest.mark.parametrize("target, row", [("gfx928", "work.m + warp.m"), ("sm90", "work.m + first")])
+def test_two_blocks_may_not_write_the_same_place(target, row):
+    wrong, a, b = row.replace("work.m", "0"), whole(1024, 64), whole(128, 64).T
+    with (
+        planted(target, row, wrong),
+        pytest.raises(pg.Error, match=r"wrote at .* as block \d+ did"),
+    ):
+        pg.gemm(a, b)
+
+
 def test_memory_that_is_never_written_gives_a_wrong_result():
     a, b = whole(64, 128, seed=1), whole(64, 128).T
     with planted("gfx928", "    finish_copies(stage);", ""):

@@ -25,6 +25,21 @@ static void check_fenced_for_tma(const Fiber& writer, SharedAccess at) {
     fail("TMA uses shared offset %d, which thread %u wrote with no fence", at.offset, writer.thread);
 }
 
+// Blocks run in order here and in any order on a card, so no two may write the same byte.
+
+static void check_sole_writer(const void* address, int64_t bytes) {
+  constexpr int PAGE = GlobalOrder::PAGE;
+  const unsigned own = self().block->index + 1;
+  for (uint64_t at = reinterpret_cast<uint64_t>(address), end = at + bytes; at < end;) {
+    auto& page = machine->order.writers[at / PAGE];
+    do {
+      unsigned& writer = page[at % PAGE];
+      if (writer && writer != own) fail("wrote at %p, as block %u did", address, writer - 1);
+      writer = own;
+    } while (++at < end && at % PAGE);
+  }
+}
+
 // One block's write reaches another only by this chain: the writer fences, its block adds to a
 // counter, the reader's block adds to a counter, and the reader fences.
 

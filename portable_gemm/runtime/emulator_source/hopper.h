@@ -56,6 +56,7 @@ static void walk_box(const TensorMap& map, const int* box, int offset, bool writ
   for (int row = 0; row < map.box_rows && box[1] + row < map.extents[1] && row_bytes > 0; ++row) {
     char* start = corner + row * map.strides[1];
     check_global(start, row_bytes, 16, writes);
+    if (writes) check_sole_writer(start, row_bytes);
     for (int byte = 0; byte < row_bytes; byte += 16) {
       move(start + byte, swizzled(offset + row * ROW_BYTES + byte),
            std::min<int>(16, row_bytes - byte));

@@ -4,6 +4,7 @@
 // as far apart as waves may legally drift, so a missing barrier gives a wrong result every time.
 
 #include <algorithm>
+#include <array>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
@@ -131,6 +132,9 @@ struct Fiber {
 
 // What outlasts a cluster.
 struct GlobalOrder {
+  static constexpr int PAGE = 256;
+  // For each byte of a page: 1 more than the block that wrote it, or 0.
+  std::unordered_map<uint64_t, std::array<unsigned, PAGE>> writers;
   std::unordered_map<const void*, GlobalWrite> writes;
   unsigned time = 0;
 };

@@ -23,6 +23,7 @@ static void check_shared(int offset, int bytes, int alignment) {
 
 void pg_emu_watch_global(const void* address, int bytes, bool writes) {
   check_global(address, bytes, bytes, writes);
+  if (writes) check_sole_writer(address, bytes);
   if (machine->launch.check_fences) note_global_access(address, writes);
 }
 
