@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import torch
 
-KINDS = ("plain", "wide", "grouped", "small groups", "depthwise", "multiplied", "pointwise")
+KINDS = (
+    "plain",
+    "wide",
+    "grouped",
+    "small groups",
+    "joined",
+    "depthwise",
+    "multiplied",
+    "pointwise",
+)
 
 
 class Drawn(NamedTuple):
@@ -31,7 +40,9 @@ def draw(seed, kind):
 
     groups = {"grouped": pick.choice((2, 3)), "depthwise": pick.choice((5, 8, 24)), "multiplied": 3}
     groups["small groups"] = (4, 6, 7, 16, 20)[seed % 5]
+    groups["joined"] = (2, 4, 6, 8, 12)[seed % 5]
     channels, outputs = {
+        "joined": ((16, 32, 16, 8)[seed % 4], (16, 16, 32, 8, 32, 16, 16)[seed % 7]),
         "small groups": ((2, 4, 3, 8)[seed % 4], (4, 2, 8, 4, 5)[seed % 5]),
         "wide": (pick.choice((64, 64, 128)), pick.choice((64, 64, 72))),  # These suit TMA.
         "depthwise": (1, 1),

@@ -86,6 +86,7 @@ class Kernel(metaclass=_KernelType):
     result_types: Sequence[str] | None = None
     pair: bool = False
     converts_first: bool = False
+    groups: int = 1
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -289,6 +290,11 @@ def _check_tiles(kernel: Kernel) -> None:
         )
     if kernel.pipeline == "warp" and (kernel.cluster != (1, 1) or kernel.ping_pong):
         raise ArgumentError("a cluster, or ping_pong, needs pipeline='specialised'")
+    is_forward = kernel.kind == "convolution" and operands(kernel)[0].row_major
+    if kernel.groups > 1 and not (is_forward and kernel.pipeline == "warp"):
+        raise ArgumentError("groups are for a convolution with a row-major a, on the warp loop")
+    if kernel.groups not in (1, kernel.threadblock[1] // kernel.warp[1]):
+        raise ArgumentError(f"a kernel for {kernel.groups} groups needs as many warps along n")
 
 
 def parse_epilogue(what: str, value: Any) -> Expression:
@@ -381,6 +387,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "result_types": _parse_types,
     "pair": parse_flag,
     "converts_first": parse_flag,
+    "groups": parse_count,
     "conjugate": parse_conjugate,
     "split_k_mode": functools.partial(parse_name, spellings=dict.fromkeys(SPLIT_K_MODES, ())),
     "preferred_instruction": functools.partial(parse_shape, highest=MAX_TILE),

@@ -199,7 +199,11 @@ class Schedule:
     def tile_bytes(self, is_b: int) -> int:
         """Of one member of A or B, in shared memory."""
         tile, element = self.kernel.threadblock, self.shared_type((self.a, self.b)[is_b])
-        return tile[is_b] * tile[2] * element.bits // 8
+        return tile[is_b] * tile[2] * self.groups_along_k(is_b) * element.bits // 8
+
+    def groups_along_k(self, is_b: int) -> int:
+        """A's tile has each group's k in turn. In B's, the groups follow each other along n."""
+        return 1 if is_b else self.kernel.groups
 
     @property
     def stage_bytes(self) -> int:

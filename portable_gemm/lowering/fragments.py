@@ -95,6 +95,7 @@ def sides(schedule: Schedule) -> tuple[Side, Side]:
             (extents[index], extents[2])
             for extents in (schedule.tile, schedule.warp, instruction.shape)
         )
+        tile = tile[0], tile[1] * schedule.groups_along_k(index)
         rounded = multiplied_as(kernel, operand)
         taken = rounded if schedule.three_passes else taken  # It is split later.
         types = operand.type.stored, schedule.shared_type(operand), rounded, taken

@@ -115,6 +115,7 @@ def _warp_members(schedule: Schedule, name: str) -> list[str]:
     return [
         types(Store=f"{'Direct' if schedule.direct_run else 'Warp'}Store<{name}>"),
         constants(IS_ARRAY=schedule.kernel.kind == "array", IS_PLANAR=schedule.planar),
+        constants(GROUPS=schedule.kernel.groups),
         constants(PREFETCHES=fragments > 1 and schedule.is_lean),
         constants(STARTS_EARLY=_starts_early(schedule)),
         constants(IS_CROWDED=_is_crowded(schedule)),

@@ -1,5 +1,6 @@
 """Makes a product of a convolution, with a row for each pixel and a column for each output."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import Operand
-from portable_gemm.description.kernel import compute_type
+from portable_gemm.description.kernel import Kernel, compute_type
 from portable_gemm.errors import ArgumentError
 from portable_gemm.lowering.arguments import Slide
 from portable_gemm.planning.candidates import base_kernel
@@ -37,6 +38,7 @@ from portable_gemm.planning.problem import BIAS, OUT, A, B, C, Matrix, Problem
 from portable_gemm.planning.product import Planned
 from portable_gemm.planning.select import general_kernel, kernel_for, tuned_choice
 from portable_gemm.planning.shapes import broadcast, broadcasts
+from portable_gemm.planning.tiles import grouped_kernel
 from portable_gemm.planning.window import MAX_EXTENT, Window, is_pointwise
 
 X, W, RESIDUAL = A, B, C  # The slots.
@@ -95,16 +97,30 @@ class Forward:
         filters = [*map(transposed_filters, filters)] if is_transposed else filters
         if 0 in self.views[W].shape:
             return self._without_products(filters)
-        in_strips = self._suits_strips(filters[0], is_transposed)
+        grouped = self._grouped_kernel(filters[0])
+        in_strips = not grouped and self._suits_strips(filters[0], is_transposed)
         passes = [_Pass(self.window.slides, filters)]
         passes = [*self._phases(filters, may_batch=not in_strips)] if is_transposed else passes
         if in_strips:
             return self._plan_each(passes, self._images(X, 1), self._depthwise)
+        if grouped:
+            x = as_patches(self.planner, self._images(X, groups // grouped.groups))
+            return self._plan_each(passes, x, functools.partial(self._in_groups, grouped))
         x, (slides, filters, is_spaced) = self._images(X, groups), passes[0]
         if is_pointwise(slides) and not is_spaced and merged(sampled(x, slides).pixels):
             problem = self._problem(sampled(x, slides).by_pixels(), map(_as_b, filters), groups)
             return add_product(self.planner, problem, self.options)
         return self._plan_each(passes, as_patches(self.planner, x), self._implicit)
+
+    def _grouped_kernel(self, filters: Images) -> Kernel | None:
+        (groups, outputs), channels = filters.outer, filters.channels
+        if groups.extent == 1 or self.planner.is_general:
+            return None
+        by_rows = self._images(OUT, 1).by_pixels().operand(True).row_major
+        types = (self.views[slot].type for slot in (X, W, OUT))
+        base = base_kernel([*map(Operand, types, (True, False, by_rows))], self.options)
+        sizes = groups.extent, outputs.extent, channels.extent
+        return grouped_kernel(replace(base, kind="convolution"), self.planner.target, *sizes)
 
     def _suits_strips(self, filters: Images, is_transposed: bool) -> bool:
         (groups, outputs), channels = filters.outer, filters.channels
@@ -151,6 +167,15 @@ class Forward:
         a = x.patches(part.slides, x.channels.extent)
         problem = self._problem(a, map(_as_b, filters), self.window.groups)
         return add_product(self.planner, self._arranged(problem, part), self.options)
+
+    def _in_groups(self, kernel: Kernel, x: Images, part: _Pass) -> Planned:
+        """Each of x's groups is several of the convolution's."""
+        b = [_as_b(_side_by_side(self.planner, w, kernel.groups)) for w in part.filters]
+        a = x.patches(part.slides, x.channels.extent)._replace(columns=b[0].rows)
+        problem = self._arranged(self._problem(a, b, x.outer[0].extent), part)
+        kernel = with_epilogue_types(kernel, problem)
+        steps = self.planner.add_product(problem, kernel, slices=1).finished()
+        return Planned(steps, compute_type(kernel), problem)
 
     def _depthwise(self, x: Images, part: _Pass) -> Planned:
         """The image is read where it lies."""
@@ -207,6 +232,18 @@ def _by_taps(planner: Planner, filters: list[Images]) -> list[Matrix]:
         rows, groups = turned[0].pixels[:-1], turned[0].pixels[-1]
     columns = Axis(groups.extent * groups.stride // size, size)
     return [w.matrix((groups, Axis(1, 0)), merged(rows), columns) for w in turned]
+
+
+def _side_by_side(planner: Planner, filters: Images, count: int) -> Images:
+    """With the outputs of `count` groups as one group's."""
+    (groups, step), *batched, outputs = filters.outer
+    outer = axis(groups // count, step * count), *batched, Axis(count, step), outputs
+    w = filters._replace(outer=outer)
+    if not (w.is_in_vectors and merged(outer[-2:]) and merged((*w.pixels, w.channels))):
+        w = dense_copy(planner, w)
+    joined = merged(w.outer[-2:])
+    assert joined
+    return w._replace(outer=(*w.outer[:-2], joined))
 
 
 def _lies_as_a_patch(filters: Images, x: Images) -> bool:

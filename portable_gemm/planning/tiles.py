@@ -4,6 +4,7 @@ With `every`, a family also has the tiles that seldom win, for `tune` to try.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +28,8 @@ WARP_AREA = 768  # A smaller warp tile loads too many fragments for what it mult
 COPIED_ELEMENTS = 96 * 32  # By a warp in one step, at most.
 MOST_STAGES = 12
 TALL_WIDTHS = (8, 16, 32, 48, 64)
+GROUP_WIDTHS = (8, 16, 32)
+GROUP_WARP_AREA = 1024  # With so short a k, many small blocks hide the latency best.
 
 
 def lean_kernels(base: Kernel, target: Target, every: bool = False) -> list[Kernel]:
@@ -54,6 +57,24 @@ def tall_kernels(base: Kernel, target: Target, n: int) -> list[Kernel]:
         found = deepest(tiled, stages if "async_copy" in target.features else 2, target)
         kernels += (x for x in found if x.stages > 1 and has_enough_registers(fit(x, target)))
     return kernels
+
+
+def grouped_kernel(base: Kernel, target: Target, groups: int, n: int, k: int) -> Kernel | None:
+    """For a convolution whose groups each have `n` outputs and `k` channels, if one suits.
+
+    Alone, such a group would use a part of each cache line that it reads. So a tile takes as many
+    as fill a line, each on warps of its own.
+    """
+    schedule = unchecked_schedule(base, target)
+    is_plain = schedule.is_lean and not (schedule.format(schedule.a) or schedule.format(schedule.b))
+    if not (is_plain and n in GROUP_WIDTHS and k in GROUP_WIDTHS):
+        return None
+    joined = math.gcd(groups, LINE_BYTES // (k * schedule.element.size))
+    warp_m = min(WIDEST_WARP, GROUP_WARP_AREA // (n << base.pair))
+    block = warp_m * max(1, 4 // joined), joined * n, k
+    kernel = replace(base, threadblock=block, warp=(warp_m, n, k), groups=joined)
+    found = deepest(kernel, 4 if "async_copy" in target.features else 2, target)
+    return next((x for x in found if joined > 1 and has_enough_registers(fit(x, target))), None)
 
 
 def _usual(kernels: Iterator[Kernel], is_large: bool) -> Iterator[Kernel]:

@@ -164,6 +164,21 @@ def test_a_weights_gradient_is_split_and_repeatable(device, groups):
     torch.testing.assert_close(first.double(), exact, atol=5e-3, rtol=1e-3)
 
 
+def test_joined_groups_that_are_padded_keep_to_their_own_sums(device):
+    """Five groups share a tile, and their 25 outputs are padded to 32."""
+    x, of_output = whole((1, 20, 6, 5)), whole((1, 50, 5, 4))
+    found = weight_gradient(x.half().to(device), of_output.half().to(device), taps=2, groups=10)
+    exact = torch.nn.grad.conv2d_weight(x, (50, 2, 2, 2), of_output, groups=10)
+    assert torch.equal(found.cpu().double(), exact)
+
+
+def test_an_infinity_stays_in_its_group(device):
+    x, w = whole((1, 64, 3, 3), True).half(), whole((64, 16, 3, 3)).half() + 3
+    x[0, 17, 1, 1] = torch.inf
+    found = pg.conv2d(x.to(device), w.to(device), groups=4).flatten()
+    assert found[16:32].isinf().all() and found.isfinite().sum() == 48
+
+
 @pytest.mark.parametrize("groups", [1, 2, 4, 16])
 def test_an_infinity_reaches_only_its_own_weights(device, groups):
     """The last column meets only the last tap, though the last strip of pixels reaches past it."""

@@ -10,7 +10,8 @@ PG_DEVICE void add_product(Accumulator<Product>& sums, int plane, const Argument
 #ifdef PG_CONVOLUTION
   const PatchReader<A, decltype(args.patches)> a = {
       args.a.address, args.a.at({work.outer_batch, work.inner_batch}) - args.a.address, args.patches,
-      u32(work.m), u32(args.m), u32(work.k), u32(work.k + work.k_extent)};
+      u32(work.m), u32(args.m), u32(work.k) * Product::GROUPS,
+      u32(work.k + work.k_extent) * Product::GROUPS};
 #else
   const StridedReader<A> a = {
       args.a.at({work.outer_batch, work.inner_batch, work.m, work.k / A::PER_UNIT}) + a_plane,

@@ -17,8 +17,10 @@ struct FragmentLoader {
   LaneOffsets<typename P::A> a;
   LaneOffsets<typename P::B> b;
 
+  // Where a convolution's groups share a tile, a warp's columns are one group's outputs, and it
+  // reads only that group's part of A.
   PG_DEVICE FragmentLoader(const WarpPlace<P>& warp)
-      : a(warp.lane, warp.m * P::WARP_M, warp.k * P::WARP_K),
+      : a(warp.lane, warp.m * P::WARP_M, warp.n % P::GROUPS * P::TILE_K + warp.k * P::WARP_K),
         b(warp.lane, warp.n * P::WARP_N, warp.k * P::WARP_K) {}
 
   PG_DEVICE Fragments operator()(int stage, int k) const {
