@@ -19,8 +19,7 @@ from portable_gemm.files import require_writable
 from portable_gemm.ops.calls import forget_calls
 from portable_gemm.planning.tuning import problem_key, save_tuning
 from portable_gemm.porting import production
-from portable_gemm.porting.record_file import is_record
-from portable_gemm.porting.records import Record
+from portable_gemm.porting.records import Record, is_record
 from portable_gemm.profiler import reports, table
 from portable_gemm.profiler.measure import compile_ahead, gpu_trials, measure
 from portable_gemm.profiler.requests import Request

@@ -8,7 +8,7 @@ from typing import Any
 from portable_gemm.errors import printable
 from portable_gemm.porting.comparison import Comparison, Row
 from portable_gemm.porting.entries import Run
-from portable_gemm.porting.record_file import RUN
+from portable_gemm.porting.records import RUN
 
 FORMAT = 1
 WIDEST = 120  # A longer cell does not widen the other rows.
