@@ -11,7 +11,7 @@ from portable_gemm.frameworks.scope import Scope
 from portable_gemm.frameworks.torch.registration import within
 from portable_gemm.porting.recorder import Recorder
 from portable_gemm.porting.request import MODEL_FAILED, Facts, Request
-from portable_gemm.porting.torch_preparation import prepared
+from portable_gemm.porting.torch_models import prepared
 from portable_gemm.porting.torch_state import Noise, settings
 from portable_gemm.porting.torch_tracing import Tracer
 from portable_gemm.runtime.selection import locate
