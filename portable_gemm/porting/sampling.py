@@ -1,12 +1,16 @@
 """Picks the same elements of a tensor on every machine, and checks a product on such a sample."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from portable_gemm.frameworks.products import Product
-from portable_gemm.porting.convolution_sums import convolution_sum
+from portable_gemm.lowering.arguments import Slide
+from portable_gemm.ops.convolution import Settings
+from portable_gemm.planning.window import FORMS, FORWARD, TRANSPOSED
+from portable_gemm.suite.reference import widened
 
 Array = np.ndarray[Any, Any]
 CHECKED_ELEMENTS = 512  # Of each product's result.
@@ -29,10 +33,6 @@ def on_host(array: Any) -> Array:
         is_foreign = array.is_floating_point() and array.element_size() <= 2
         return np.asarray((array.float() if is_foreign else array).numpy())
     return np.asarray(array)
-
-
-def widened(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def relative_error(got: Array, wanted: Array) -> float:
@@ -68,7 +68,7 @@ def own_error(product: Product, result: Any) -> float | None:
             wanted = _sums_of_product(first, second, places)
         else:
             given = first, second, product.for_convolution()
-            wanted = np.array([convolution_sum(*given, place) for place in zip(*at, strict=True)])
+            wanted = np.array([_convolution_sum(*given, place) for place in zip(*at, strict=True)])
             bias = bias if bias is None else bias.reshape(-1, *[1] * (got.ndim - 2))
         alpha, beta = (product.settings.get(name, 1) for name in ("alpha", "beta"))
         wanted = wanted * alpha if alpha else np.zeros_like(wanted)
@@ -85,3 +85,53 @@ def _sums_of_product(a: Array, b: Array, places: Array) -> Array:
     both = np.broadcast_arrays(rows[..., :, None, :], columns[..., None, :, :])
     at = np.unravel_index(places, both[0].shape[:-1])
     return np.asarray((widened(both[0][at]) * widened(both[1][at])).sum(-1))
+
+
+def _convolution_sum(first: Array, second: Array, settings: Settings, at: Sequence[int]) -> Any:
+    """One element of a convolution in any role, in float64 and with no kernel.
+
+    `at` is a place in the result. The operands must have the axis of their images.
+    """
+    (slides, groups), shape = settings.shapes(first.shape, second.shape)
+    role, (outer, channel, *place) = FORMS[settings.form][0], at
+    if role == FORWARD:
+        inputs = _group_of(channel, shape[1], first.shape[1], groups)
+        along = [
+            _meetings(x, output, np.arange(x.taps)) for x, output in zip(slides, place, strict=True)
+        ]
+        return _dot(first[outer, inputs], 0, second[channel], 2, along)
+    if role == TRANSPOSED:
+        inputs = _group_of(channel, shape[1], first.shape[1], groups)
+        along = [_meetings_at(x, pixel) for x, pixel in zip(slides, place, strict=True)]
+        return _dot(first[outer, inputs], 1, second[inputs, channel % second.shape[1]], 2, along)
+    own = _group_of(outer, shape[0], first.shape[1], groups).start + channel
+    along = [_meetings(x, np.arange(x.outputs), tap) for x, tap in zip(slides, place, strict=True)]
+    return _dot(first[:, own], 0, second[:, outer], 1, along)
+
+
+def _group_of(index: int, count: int, channels: int, groups: int) -> slice:
+    """The channels of the group that this one of `count` is in."""
+    group, length = index // (count // groups), channels // groups
+    return slice(group * length, (group + 1) * length)
+
+
+def _meetings(slide: Slide, outputs: Any, taps: Any) -> Array:
+    """Three rows: pixels of the image, and the output and the tap that meet at each."""
+    pixels = outputs * slide.stride + taps * slide.dilation - slide.before
+    found = np.array(np.broadcast_arrays(pixels, outputs, taps))
+    return np.asarray(found[:, (pixels >= 0) & (pixels < slide.size)])
+
+
+def _meetings_at(slide: Slide, pixel: int) -> Array:
+    taps = np.arange(slide.taps)
+    found = _meetings(slide, (pixel + slide.before - taps * slide.dilation) // slide.stride, taps)
+    return np.asarray(found[:, (found[0] == pixel) & (found[1] >= 0) & (found[1] < slide.outputs)])
+
+
+def _dot(first: Array, first_row: int, second: Array, second_row: int, along: list[Array]) -> Any:
+    """Each is summed over its first axis, and indexed on the others by its row of the meetings."""
+    x, y = (
+        array[(slice(None), *np.ix_(*(each[row] for each in along)))]
+        for array, row in ((first, first_row), (second, second_row))
+    )
+    return (widened(x) * widened(y)).sum()

@@ -109,16 +109,12 @@ def _expected(case: Case, inputs: Inputs, whole: bool) -> reference.Expected:
         error = error if sums is F16 and k > 512 else 0
     else:
         error = error or reference.sum_error(0, compute)
-    addends = [factor * _wide(values) for factor, values in added]
+    addends = [factor * reference.widened(values) for factor, values in added]
     return reference.expected(a, b, addends, case.alpha, kernel, error)
 
 
-def _wide(values: Array) -> Array:
-    return values.astype(complex if values.dtype.kind == "c" else float)
-
-
 def _as_multiplied(values: Array, element: ElementType, conjugate: bool) -> Array:
-    wide = _wide(values)
+    wide = reference.widened(values)
     if element.is_float:
         real, imaginary = (element.real.rounded(part) for part in (wide.real, wide.imag))
         wide = _joined(real, imaginary) if wide.dtype.kind == "c" else real
@@ -127,7 +123,7 @@ def _as_multiplied(values: Array, element: ElementType, conjugate: bool) -> Arra
 
 def _compare(case: Case, inputs: Inputs, got: Array, whole: bool) -> str | None:
     wanted, result = _expected(case, inputs, whole), operands(case.kernel)[2].type.real
-    got = got if _has_integer_reference(case.kernel) else _wide(got)
+    got = got if _has_integer_reference(case.kernel) else reference.widened(got)
     wrong: Any = False
     for part in (np.real, np.imag) if got.dtype.kind == "c" else (np.real,):
         value = part(wanted.value)

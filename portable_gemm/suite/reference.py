@@ -20,6 +20,10 @@ class Expected(NamedTuple):
     bound: Any  # For each element, before it is rounded to the result's type.
 
 
+def widened(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return values.astype(complex if values.dtype.kind == "c" else float)
+
+
 def _erf(x: Any) -> Any:
     return x.erf() if hasattr(x, "erf") else np.vectorize(math.erf, otypes=[float])(x)
 
