@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,8 +60,8 @@ class Comparison:
     layers: list[Row]
     outputs: list[Row]
     unmatched: tuple[list[str], list[str]]  # The layers that only one of the records has.
-    ties: list[str] = field(default_factory=list)  # Where the runs broke a near-tie differently.
-    unjudged: list[str] = field(default_factory=list)  # Layers that differ, as a tie may make them.
+    ties: list[str]  # Where the runs broke a near-tie differently.
+    unjudged: list[str]  # Layers that differ, as a tie may make them.
 
     @property
     def first_wrong(self) -> Row | None:
@@ -148,20 +148,19 @@ class _Judge:
             is_sound = self.ties.explain(layer_label(a.name, a.call), a, b, self.limit)
             if not (is_sound or self._has_fault):
                 scores = (Input(x.name, x.shape, "float32", 0, 0, x.scores) for x in (a, b))
-                row = _row(*(_as_layer(x, "ranking", a.call) for x in scores))
+                first, second = (Sampled.of(x, "ranking", a.call) for x in scores)
                 fault = "it picks others in B than in A, and no tie is why"
-                self._append(row._replace(fault=fault))
+                self._append(_row(first, second, fault))
 
     def add(self, first: Sampled, second: Sampled, is_output: bool) -> None:
         a = first.layer
         if a.kind in _QUANTISERS and not self._is_fixed:
             self.limit = max(self.limit, QUANTISED_TOLERANCE)
         self.ties.notice_reordering(layer_label(a.name, a.call), first, second)
-        row = _row(first, second)
         fault = next(self._faults(first, second, is_output), None)
         if fault and not self._has_fault:
             self._blame_an_input(a, second.layer)
-        self._append(row._replace(fault=fault), is_output)
+        self._append(_row(first, second, fault), is_output)
 
     def _append(self, row: Row, is_output: bool = False) -> None:
         (self.outputs if is_output else self.layers).append(row)
@@ -171,9 +170,9 @@ class _Judge:
         """A layer that is given wrong values is not the one at fault."""
         for x, y in zip(a.inputs, b.inputs, strict=False):
             if x and y and not self._has_fault:
-                pair = _as_layer(x._replace(origin=y.origin), "input"), _as_layer(y, "input")
+                pair = Sampled.of(x._replace(origin=y.origin), "input"), Sampled.of(y, "input")
                 if fault := next(self._faults(*pair, is_output=False), None):
-                    self._append(_row(*pair)._replace(fault=fault))
+                    self._append(_row(*pair, fault))
 
     def _faults(self, first: Sampled, second: Sampled, is_output: bool) -> Iterator[str]:
         a, b = first.layer, second.layer
@@ -240,12 +239,7 @@ class _Judge:
         return [(whole.relative_l2, max(UNRELATED, self.limit))] * (not is_expert(layer))
 
 
-def _as_layer(given: Input, kind: str, call: int = 0) -> Sampled:
-    facts = given.shape, given.dtype, given.nans, given.infinities, len(given.values)
-    return Sampled(Layer(given.origin, call, kind, *facts, [], None), given.values.astype(float))
-
-
-def _row(first: Sampled, second: Sampled) -> Row:
+def _row(first: Sampled, second: Sampled, fault: str | None) -> Row:
     a, b = first.layer, second.layer
     gap = difference(first, second)
     tops: list[Any] = [p == q for p, q in zip(a.top or [], b.top or [], strict=False)]
@@ -259,5 +253,5 @@ def _row(first: Sampled, second: Sampled) -> Row:
         nans=(a.nans, b.nans),
         infinities=(a.infinities, b.infinities),
         same_top=sum(tops) / len(tops) if tops and not (a.nans or b.nans) else None,
-        fault=None,
+        fault=fault,
     )

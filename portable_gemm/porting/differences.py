@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from portable_gemm.porting.entries import Layer
+from portable_gemm.porting.entries import Input, Layer
 from portable_gemm.porting.sampling import HUGE, Array, relative_error
 
 # An attention mask hides a place with a very low number: its type's least, -1e9 or -inf.
@@ -15,6 +15,12 @@ _MASKED, _MASKED_IN_F16 = -1e8, -3e4
 class Sampled(NamedTuple):
     layer: Layer
     values: Array
+
+    @staticmethod
+    def of(given: Input, kind: str, call: int = 0) -> "Sampled":
+        facts = given.shape, given.dtype, given.nans, given.infinities, len(given.values)
+        layer = Layer(given.origin, call, kind, *facts, kernels=[], own_error=None)
+        return Sampled(layer, given.values.astype(float))
 
     @property
     def masked(self) -> Array:

@@ -13,18 +13,18 @@ from portable_gemm.arrays.inputs import view_of
 from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.planning.launch import Launch
+from portable_gemm.porting.differences import Sampled
 from portable_gemm.porting.entries import (
     MAX_LAYERS,
     MAX_SAMPLES,
     Input,
-    Layer,
     Layout,
     Ranking,
     RecordedProduct,
     Run,
 )
 from portable_gemm.porting.records import Record
-from portable_gemm.porting.sampling import Array, on_host, own_error, sample_places
+from portable_gemm.porting.sampling import on_host, own_error, sample_places
 from portable_gemm.profiler.table import kernel_summary
 from portable_gemm.runtime.selection import Choice
 
@@ -46,8 +46,8 @@ class Checked(NamedTuple):
 class Recorder:
     def __init__(self, choice: Choice | None, progress: Callable[[str], None] | None) -> None:
         self._choice, self._progress = choice, progress
-        self._layers: list[tuple[Layer, Array]] = []
-        self._outputs: list[tuple[Layer, Array]] = []
+        self._layers: list[Sampled] = []
+        self._outputs: list[Sampled] = []
         self._rankings: list[Ranking] = []
         self._calls: collections.Counter[str] = collections.Counter()
         self._products: dict[str, RecordedProduct] = {}
@@ -82,7 +82,7 @@ class Recorder:
             layer, samples = self._layer(name + suffix * bool(index), kind, tensor, LAYER_SAMPLES)
             given = tuple(inputs) if any(inputs) and not index else ()
             layer = layer._replace(kernels=kernels, own_error=error, inputs=given)
-            self._layers.append((layer, samples))
+            self._layers.append(Sampled(layer, samples))
         if len(self._layers) > MAX_LAYERS:
             raise ArgumentError(f"a record holds at most {MAX_LAYERS:,} calls of layers")
         if self._progress:
@@ -115,7 +115,7 @@ class Recorder:
             if tensor.ndim and tensor.shape[-1] > 1 and "float" in layer.dtype:
                 rows = tensor.reshape(-1, tensor.shape[-1])[:TOP_ROWS]
                 layer = layer._replace(top=on_host(rows).argmax(-1).tolist())
-            self._outputs.append((layer, samples))
+            self._outputs.append(Sampled(layer, samples))
 
     def finished(self, run: Run) -> Record:
         """Where there are very many layers, each keeps fewer samples."""
@@ -130,10 +130,8 @@ class Recorder:
     def dtypes(self) -> set[str]:
         return {layer.dtype for layer, _ in self._layers + self._outputs}
 
-    def _layer(self, name: str, kind: str, tensor: Any, count: int) -> tuple[Layer, Array]:
-        _, shape, dtype, nans, infinities, samples = _sampled(name, tensor, count)
-        facts = name, self._next_call(name), kind, shape, dtype, nans, infinities
-        return Layer(*facts, len(samples), [], None), samples
+    def _layer(self, name: str, kind: str, tensor: Any, count: int) -> Sampled:
+        return Sampled.of(_sampled(name, tensor, count), kind, self._next_call(name))
 
     def _next_call(self, name: str) -> int:
         self._calls[name] += 1
