@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from portable_gemm.arrays.views import untouched_array
 from portable_gemm.description.schedule import fit
 from portable_gemm.description.values import format_shape
 from portable_gemm.errors import requiring
@@ -10,7 +11,7 @@ from portable_gemm.ops.parallel import started
 from portable_gemm.porting.entries import RecordedProduct
 from portable_gemm.porting.recorder import kernel_name
 from portable_gemm.porting.records import Record
-from portable_gemm.porting.replay import failure_of, host_array, made_again
+from portable_gemm.porting.replay import failure_of, host_array, views_of
 from portable_gemm.profiler.measure import Measurement
 from portable_gemm.profiler.workloads import Effort, Workload
 from portable_gemm.runtime.selection import current_choice, locate
@@ -33,8 +34,10 @@ def planned_products(record: Record) -> list[Any]:
     """Compiles their kernels. Host arrays reach a GPU as dense copies, which may need others."""
     choice = current_choice()
     on_host = locate(choice).runtime.is_emulated or record.run.framework != "torch"
-    make = host_array if on_host else trials().device_array
-    with started(lambda each: made_again(each, make).planned(choice), record.products) as calls:
+    make = untouched_array if on_host else trials().device_array
+    with started(
+        lambda each: views_of(each).mapped(make).planned(choice), record.products
+    ) as calls:
         return [each.result() for each in calls]
 
 
@@ -61,7 +64,7 @@ def measure_recorded(workload: Any, effort: Effort) -> Measurement:
     if location.runtime.is_emulated:
         m, n, k = workload.size
         require_memory(workload, workload.batch * (m * k + k * n + m * n))
-        product = made_again(workload.recorded, lambda view: host_array(view, filled=True))
+        product = views_of(workload.recorded).mapped(host_array)
     else:
         trial = trials().RecordedTrial(workload, location.runtime)
         product = trial.product()

@@ -40,10 +40,8 @@ def view_of_layout(layout: Layout) -> View:
     return View(element, tuple(layout.shape), tuple(layout.strides), misalignment)
 
 
-def host_array(view: View, filled: bool = False) -> Any:
-    """Unless it is filled, its memory is never touched."""
-    if not filled:
-        return untouched_array(view)
+def host_array(view: View) -> Any:
+    """With random values."""
     low, high = view.span()
     count = (high - low) // view.type.size
     require_memory(f"an array of shape {view.shape}", count)
@@ -62,11 +60,6 @@ def views_of(recorded: RecordedProduct) -> Product:
             f"the record is damaged: it has an unknown kind of {printable(operation)!r}"
         )
     return Product.of(operation, {x: view_of_layout(y) for x, y in layouts.items()}, settings)
-
-
-def made_again(recorded: RecordedProduct, make: Any = host_array) -> Product:
-    """`make` gives an array for a View."""
-    return views_of(recorded).mapped(make)
 
 
 def failure_of(product: Product) -> str | None:

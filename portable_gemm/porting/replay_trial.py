@@ -10,7 +10,7 @@ from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.errors import BackendError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.planning.window import FORMS, TRANSPOSED, WEIGHT
-from portable_gemm.porting.replay import failure_of, made_again
+from portable_gemm.porting.replay import failure_of, views_of
 from portable_gemm.profiler.trial import Inputs, Trial
 from portable_gemm.runtime.selection import current_choice
 
@@ -33,7 +33,7 @@ class RecordedTrial(Trial):
     workload: Any
 
     def _draw_inputs(self) -> Inputs:
-        return made_again(self.workload.recorded, device_array).named_arrays()
+        return views_of(self.workload.recorded).mapped(device_array).named_arrays()
 
     def product(self, inputs: Inputs | None = None, **changes: Any) -> Product:
         operation, _, settings, _ = self.workload.recorded

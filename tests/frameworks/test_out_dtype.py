@@ -74,6 +74,6 @@ def test_a_record_is_saved_replayed_and_warmed(torch, ported, command, tmp_path)
 
     porting.port(Scores(), (torch.randn(8, 8),)).save(tmp_path / "record")
     (recorded,) = porting.Record.load(tmp_path / "record").products
-    product = replay.made_again(recorded, lambda view: replay.host_array(view, filled=True))
+    product = replay.views_of(recorded).mapped(replay.host_array)
     assert product.run(current_choice()).dtype == "float32" and not replay.failure_of(product)
     assert command("warm", tmp_path / "record")[0] == 0
