@@ -1,5 +1,6 @@
 """The `profile` and `tune` commands."""
 
+import contextlib
 import secrets
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -243,7 +244,7 @@ def _measure_groups(
     print(f"Target and device: {location}", *_remarks(groups, location), table.HEADER, sep="\n")
     if not location.runtime.is_emulated:
         compile_ahead([x for each in groups if each.name for x in each.workloads])
-    with reports.CsvFile(output) as report:
+    with contextlib.closing(reports.CsvFile(output)) as report:
         for group in groups:
             _measure_group(group, effort, location, report)
     rows = report.rows

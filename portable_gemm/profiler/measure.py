@@ -44,14 +44,13 @@ def measure(workload: Workload, effort: Effort) -> Measurement:
             return Measurement(workload, kernel, fit(kernel, location.target), failure or None)
         trial = gpu_trials().Trial(workload, location.runtime)
         kernel, failure = trial.kernel(), trial.verify() if effort.verify else None
-        checked = Measurement(workload, kernel, fit(kernel, location.target), failure)
+        schedule = fit(kernel, location.target)
         if failure:
-            return checked
+            return Measurement(workload, kernel, schedule, failure)
         compares_errors = effort.verify and workload.precision == "tf32x3"
         errors = trial.largest_errors() if compares_errors else None
-        ours, *baseline = trial.race(effort)
-        theirs = baseline[0] if baseline else None
-        return replace(checked, seconds=ours, baseline_seconds=theirs, errors=errors)
+        timed = Measurement(workload, kernel, schedule, None, *trial.race(effort))
+        return replace(timed, errors=errors)
 
 
 def gpu_trials() -> Any:

@@ -86,10 +86,7 @@ class CsvFile:
         self._path = path
         self._saved_rows, self._saved_at = 0, time.monotonic()
 
-    def __enter__(self) -> "CsvFile":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._path and len(self.rows) > self._saved_rows:
             self._save(self._path)
 

@@ -28,7 +28,6 @@ LEAST_GAIN = 1.02  # Less than this is within the noise of timing.
 
 @dataclass(frozen=True)
 class Tuned:
-    default: Kernel
     best: Kernel
     default_seconds: float
     best_seconds: float
@@ -99,7 +98,7 @@ def search(workload: Workload, location: Location, kind_of_trial: Any = None) ->
     default_seconds, *times = race([default, *finalists], Effort(rounds=6, round_seconds=0.004))
     best = finalists[times.index(min(times))]
     if default_seconds < LEAST_GAIN * min(times):
-        return Tuned(default, default, default_seconds, default_seconds)
+        return Tuned(default, default_seconds, default_seconds)
     if failure := trial.verify(kernel=best):
         raise BackendError(f"{best} is wrong for {workload}: {failure}. Please report this.")
-    return Tuned(default, best, default_seconds, min(times))
+    return Tuned(best, default_seconds, min(times))

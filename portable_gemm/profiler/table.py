@@ -69,17 +69,12 @@ def row(measurement: Measurement, verified: bool) -> str:
     )
 
 
-def mean_ratio(measurements: Sequence[Measurement]) -> float | None:
+def group_row(group: Group, measurements: Sequence[Measurement]) -> str:
     ratios = [each.ratio for each in measurements if each.ratio]
     is_complete = ratios and len(ratios) == len(measurements)
-    return statistics.geometric_mean(ratios) if is_complete else None
-
-
-def group_row(group: Group, measurements: Sequence[Measurement]) -> str:
-    mean = mean_ratio(measurements)
+    mean = statistics.geometric_mean(ratios) if is_complete else None
     shown = f"{mean:.3f}" if mean else "-"
     baselines = ", ".join(dict.fromkeys(each.workload.baseline for each in measurements))
-    least = min((each.ratio for each in measurements if each.ratio), default=0)
-    note = f"baseline: {baselines}; least {least:.2f}" if mean else ""
+    note = f"baseline: {baselines}; least {min(ratios):.2f}" if mean else ""
     title = f"{printable(group.name)}: geometric mean"
     return _ROW.format(title, *[""] * 4, shown, _against(mean, group.mean), note).rstrip()
