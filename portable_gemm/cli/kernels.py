@@ -5,22 +5,28 @@ from typing import Annotated
 
 import typer
 
-from portable_gemm.cli.common import BackendOption, TargetOption, source_target
+from portable_gemm.cli.common import BackendOption, TargetOption
 from portable_gemm.description.kernel import read_kernel_file
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.schedule import Schedule, fit
 from portable_gemm.files import require_writable, write_output
 from portable_gemm.lowering.source import ENTRY, lower_gemm
-from portable_gemm.runtime.selection import use, vendor_compiler
+from portable_gemm.runtime.selection import current_choice, locate, use, vendor_compiler
 
 KernelFile = Annotated[
     Path, typer.Argument(metavar="KERNEL.yaml", help="A Kernel's fields, as YAML.")
 ]
 
 
+def _schedule(file: Path, backend: str | None, target: str | None) -> Schedule:
+    """These commands run nothing, so a named target needs no device."""
+    with use(backend, target):
+        kernel, choice = read_kernel_file(file), current_choice()
+        return fit(kernel, choice.target or locate(choice).target)
+
+
 def emit(file: KernelFile, backend: BackendOption = None, target: TargetOption = None) -> None:
     """Print a kernel's CUDA or HIP source."""
-    with use(backend, target):
-        print(lower_gemm(fit(read_kernel_file(file), source_target())).source, end="")
+    print(lower_gemm(_schedule(file, backend, target)).source, end="")
 
 
 def build(
@@ -30,8 +36,7 @@ def build(
     target: TargetOption = None,
 ) -> None:
     """Compile a kernel with the vendor's compiler. This needs no GPU."""
-    with use(backend, target):
-        schedule = fit(read_kernel_file(file), source_target())
+    schedule = _schedule(file, backend, target)
     require_writable(output)
     program = lower_gemm(schedule)
     compiler = vendor_compiler(schedule.target)
