@@ -11,20 +11,22 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx import helper, numpy_helper
 
 from portable_gemm.errors import ArgumentError, ArgumentTypeError, model_faults
 from portable_gemm.files import note_input
 from portable_gemm.frameworks.onnx.control_flow import control_flow
 from portable_gemm.frameworks.onnx.fallbacks import fallback_of, is_ours, may_hold_products
-from portable_gemm.frameworks.onnx.functions import inlined
 from portable_gemm.frameworks.onnx.products import OURS, on_onnx_runtime
 from portable_gemm.frameworks.onnx.runtime import (
     Delegate,
     as_declared,
     content_of,
     label_of,
+    means_the_same,
     subgraphs,
+    with_inner_nodes,
 )
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import Scope
@@ -55,7 +57,7 @@ class Model:
     """With no scope, it is only run, and all of it on ONNX Runtime."""
 
     def __init__(self, model: Any, scope: Scope | None) -> None:
-        model = inlined(model)
+        model = _inlined(model)
         self.scope, self.functions = scope, list(model.functions)
         imports = {each.domain: each.version for each in model.opset_import}
         self.opsets = {"": onnx.defs.onnx_opset_version(), "com.microsoft": 1} | imports
@@ -183,6 +185,43 @@ class _Node:
         result = product.run(scope.choice) if scope.choice else on_onnx_runtime(product)
         scope.note(self.proto.op_type, product, result, is_ours=bool(scope.choice))
         return result
+
+
+def _inlined(original: Any) -> Any:
+    """A copy, with calls of its own functions replaced by their nodes, so that products are seen.
+
+    In it, the standard domain has only its usual, empty name.
+    """
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    owners = model.graph, *model.functions
+    nodes = [node for owner in owners for node in with_inner_nodes(*owner.node)]
+    for each in (*nodes, *(x for owner in (model, *model.functions) for x in owner.opset_import)):
+        if each.domain == "ai.onnx":
+            each.domain = ""
+    if not model.functions:
+        return model
+    _give_defaults(nodes, model.functions)
+    _match_opsets(model)
+    return onnx.inliner.inline_local_functions(model)
+
+
+def _give_defaults(nodes: list[Any], functions: Any) -> None:
+    """The inliner drops an attribute that a call leaves to the function's default."""
+    defaults = {(each.domain, each.name): each.attribute_proto for each in functions}
+    for node in nodes:
+        given = {each.name for each in node.attribute}
+        own = defaults.get((node.domain, node.op_type), ())
+        node.attribute.extend(each for each in own if each.name not in given)
+
+
+def _match_opsets(model: Any) -> None:
+    """The inliner leaves a function of another opset, even where that makes no difference."""
+    for opset in (each.version for each in model.opset_import if not each.domain):
+        for function in model.functions:
+            for own in function.opset_import:
+                if not own.domain and means_the_same(function.node, own.version, opset):
+                    own.version = opset
 
 
 def _value(values: Values, name: str, user: str) -> Any:
