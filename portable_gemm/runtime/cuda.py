@@ -18,7 +18,6 @@ from portable_gemm.description.signature import Binding
 from portable_gemm.description.target import Target, builtin_targets, find_target
 from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
-from portable_gemm.runtime.compiler import find_binary
 from portable_gemm.runtime.interface import (
     Buffer,
     Device,
@@ -194,11 +193,6 @@ class CudaRuntime(Runtime):
 
     def driver_version(self) -> str:
         return str(self._driver_version)
-
-    def compile(self, program: Program) -> bytes:
-        target = program.target
-        architecture = self._architecture_for(target)
-        return find_binary(lambda: self.compiler(target), program.source, architecture)
 
     def _architecture_for(self, target: Target) -> str:
         wanted = target.architecture

@@ -130,11 +130,6 @@ def kernel_prelude(language: str) -> str:
     return emulator_text("calls", "device", *_DEVICE_FILES[language])
 
 
-def host_source(source: str, language: str) -> str:
-    """A kernel's source with what it needs to build for the host, and an entry point in C."""
-    return f"{kernel_prelude(language)}\n{source}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
-
-
 _machine: Once[None, ctypes.CDLL] = Once()
 
 
@@ -166,7 +161,9 @@ class EmulatorRuntime(Runtime):
         return host_compiler()
 
     def compile(self, program: Program) -> bytes:
-        source = host_source(program.source, program.target.language)
+        """Its source gets what it needs to build for the host, and an entry point in C."""
+        prelude = kernel_prelude(program.target.language)
+        source = f"{prelude}\n{program.source}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
         return find_binary(host_compiler, source, f"kernel on {platform.machine()}")
 
     def load(self, binary: bytes, program: Program) -> _Function:

@@ -14,7 +14,6 @@ from portable_gemm.description.target import Target, builtin_targets, find_targe
 from portable_gemm.errors import ArgumentError, BackendError, OutOfMemoryError
 from portable_gemm.lowering.arguments import MESSAGE, SENT_WORDS
 from portable_gemm.lowering.source import ENTRY, Program, lower_send
-from portable_gemm.runtime.compiler import find_binary
 from portable_gemm.runtime.hip_api import hip_api
 from portable_gemm.runtime.hip_compilers import HipCompiler, hip_compiler
 from portable_gemm.runtime.hip_toolkits import loaded_runtimes
@@ -89,10 +88,6 @@ class HipRuntime(Runtime):
 
     def compiler(self, target: Target) -> HipCompiler:
         return hip_compiler(target)
-
-    def compile(self, program: Program) -> bytes:
-        target = program.target
-        return find_binary(lambda: hip_compiler(target), program.source, target.architecture)
 
     def driver_version(self) -> str:
         # The version that DTK reports says nothing, so the file stands for it.

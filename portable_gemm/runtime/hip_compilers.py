@@ -1,7 +1,6 @@
 """The compilers of HIP source, and the choice of one that knows a target."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -16,7 +15,6 @@ from portable_gemm.runtime.hip_toolkits import Toolkit, loaded_runtimes, toolkit
 from portable_gemm.runtime.once import Once
 
 COMPILER_VARIABLE = "PORTABLE_GEMM_HIP_COMPILER"
-_COMMON_FLAGS = ("-O3", "-std=c++17")
 # Where a toolkit keeps compilers, best first. On some DTK installs only dcc has Hygon's builtins.
 _TOOLKIT_COMPILERS = ("dcc/bin/clang++", "bin/hipcc", "hip/bin/hipcc", "llvm/bin/clang++")
 
@@ -24,13 +22,14 @@ _TOOLKIT_COMPILERS = ("dcc/bin/clang++", "bin/hipcc", "hip/bin/hipcc", "llvm/bin
 class HipCompiler(CommandCompiler):
     source_name = "kernel.hip"
 
-    def resources(self, compiled: Compiled) -> Resources:
-        def number(key: str) -> int:
-            return _metadata_number(compiled.binary, key)
+    def flags(self, architecture: str) -> list[str]:
+        return [f"--offload-arch={architecture}", "-O3", "-std=c++17"]
 
-        spilled_registers = number(".vgpr_spill_count")
-        stack = number(".private_segment_fixed_size")
-        return Resources(number(".vgpr_count"), 4 * spilled_registers, stack)
+    def resources(self, compiled: Compiled) -> Resources:
+        spilled_registers = _metadata_number(compiled.binary, ".vgpr_spill_count")
+        stack = _metadata_number(compiled.binary, ".private_segment_fixed_size")
+        registers = _metadata_number(compiled.binary, ".vgpr_count")
+        return Resources(registers, 4 * spilled_registers, stack)
 
 
 class Clang(HipCompiler):
@@ -42,12 +41,12 @@ class Clang(HipCompiler):
     def flags(self, architecture: str) -> list[str]:
         device_only = ["-x", "hip", "--cuda-device-only", "--no-gpu-bundle-output"]
         bare = ["-nogpuinc", "-nogpulib", *self._format]
-        return [*device_only, *bare, f"--offload-arch={architecture}", *_COMMON_FLAGS]
+        return [*device_only, *bare, *super().flags(architecture)]
 
 
 class Hipcc(HipCompiler):
     def flags(self, architecture: str) -> list[str]:
-        return ["--genco", f"--offload-arch={architecture}", *_COMMON_FLAGS]
+        return ["--genco", *super().flags(architecture)]
 
 
 class Hiprtc(HipCompiler):
@@ -58,9 +57,6 @@ class Hiprtc(HipCompiler):
         environment = os.environ | {"LD_LIBRARY_PATH": folders}
         super().__init__([sys.executable, "-I", "-S", str(script), str(library)], environment)
         self.name = "hipRTC"
-
-    def flags(self, architecture: str) -> list[str]:
-        return [f"--offload-arch={architecture}", *_COMMON_FLAGS]
 
 
 def _metadata_number(binary: bytes, key: str) -> int:
@@ -143,4 +139,4 @@ def _first_to_know(target: Target) -> HipCompiler:
 
 def _first_error(log: str) -> str:
     lines = log.splitlines()
-    return next((line for line in lines[1:] if re.search("error", line, re.I)), " ".join(lines[:2]))
+    return next((line for line in lines[1:] if "error" in line.lower()), " ".join(lines[:2]))

@@ -12,7 +12,7 @@ from portable_gemm.description.signature import Binding
 from portable_gemm.description.target import CARD_NUMBERS, Target
 from portable_gemm.errors import ArgumentError, OutOfMemoryError
 from portable_gemm.lowering.source import Program
-from portable_gemm.runtime.compiler import Compiler
+from portable_gemm.runtime.compiler import Compiler, find_binary
 from portable_gemm.runtime.once import Once
 
 _CAPTURE_ERRORS = range(900, 909)  # CUDA and HIP number them alike.
@@ -124,9 +124,14 @@ class Runtime(ABC):
     def driver_version(self) -> str:
         return ""
 
-    @abstractmethod
     def compile(self, program: Program) -> bytes:
         """The program's binary for this device, from the cache if it is there."""
+        target = program.target
+        architecture = self._architecture_for(target)
+        return find_binary(lambda: self.compiler(target), program.source, architecture)
+
+    def _architecture_for(self, target: Target) -> str:
+        return target.architecture
 
     @abstractmethod
     def load(self, binary: bytes, program: Program) -> Any: ...
