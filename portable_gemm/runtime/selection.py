@@ -59,16 +59,9 @@ def use(backend: str | None = None, target: str | os.PathLike[str] | None = None
     What is left out stays as it was.
     """
     outer_backend, outer_target = _overrides.get()
-    with overridden(
-        outer_backend if backend is None else parse_name("backend", backend, _BACKENDS),
-        outer_target if target is None else find_target(target),
-    ):
-        yield
-
-
-@contextmanager
-def overridden(backend: str | None, target: Target | None) -> Iterator[None]:
-    token = _overrides.set((backend, target))
+    inner_backend = outer_backend if backend is None else parse_name("backend", backend, _BACKENDS)
+    inner_target = outer_target if target is None else find_target(target)
+    token = _overrides.set((inner_backend, inner_target))
     try:
         yield
     finally:
@@ -82,21 +75,15 @@ def current_choice() -> Choice:
 
 @functools.lru_cache(maxsize=64)
 def _choice(backend: str | None, target: Target | None, *_variables: bytes | None) -> Choice:
-    return Choice(
-        backend or _backend_from(os.environ.get(BACKEND_VARIABLE, "")),
-        target or _target_from(os.environ.get(TARGET_VARIABLE, "")),
-    )
-
-
-def _backend_from(text: str) -> str:
-    return parse_name(f"backend in {BACKEND_VARIABLE}", text.strip() or "auto", _BACKENDS)
-
-
-def _target_from(text: str) -> Target | None:
-    try:
-        return find_target(text) if text.strip() else None
-    except ArgumentError as error:
-        raise ArgumentError(f"{TARGET_VARIABLE}: {error}") from None
+    if not backend:
+        name = os.environ.get(BACKEND_VARIABLE, "").strip() or "auto"
+        backend = parse_name(f"backend in {BACKEND_VARIABLE}", name, _BACKENDS)
+    if not target and (name := os.environ.get(TARGET_VARIABLE, "").strip()):
+        try:
+            target = find_target(name)
+        except ArgumentError as error:
+            raise ArgumentError(f"{TARGET_VARIABLE}: {error}") from None
+    return Choice(backend, target)
 
 
 def for_hip_arrays(choice: Choice) -> Choice:
