@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.arrays import dlpack
-from portable_gemm.arrays.kinds import kind_of
+from portable_gemm.arrays.kinds import kind_of, known_kind
 from portable_gemm.arrays.packed import as_kernels_take
 from portable_gemm.arrays.views import dense_view
 from portable_gemm.description.elements import ElementType
@@ -26,8 +26,7 @@ def plain_array(name: str, array: Any) -> Any:
     """An array of a known kind whose memory holds its values. It is a copy only if it must be."""
     given = array
     array = as_kernels_take(name, array) if kind_of(array) else dlpack.adopt(name, array)
-    kind = kind_of(array)
-    assert kind
+    kind = known_kind(array)
     if name.startswith("out"):
         if not kind_of(given) and (dlpack.is_read_only(given) or not kind.is_writable(array)):
             raise ArgumentError(
@@ -41,8 +40,7 @@ def plain_array(name: str, array: Any) -> Any:
 
 def dense_copy(array: Any) -> Any:
     """Row-major, on the same device."""
-    kind, view = kind_of(array), view_of("an array", array)
-    assert kind
+    kind, view = known_kind(array), view_of("an array", array)
     copy, _ = kind.maker(dense_view(view.type, view.shape), kind.device(array))()
     copy[...] = array
     return copy
@@ -53,8 +51,7 @@ def returned(result: Any, first_operand: Any, out: Any) -> Any:
     if out is None:
         return result if kind_of(first_operand) else dlpack.like(first_operand, result)
     own = out if kind_of(out) else dlpack.adopt("out", out)
-    kind = kind_of(own)
-    if kind and not kind.is_plain(own):
+    if not known_kind(own).is_plain(own):
         own[...] = result  # The kernel wrote to a plain copy.
     return out
 
@@ -64,8 +61,7 @@ def plain_scalar(name: str, value: Any, compute: ElementType) -> Any:
     if not kind_of(value) and (isinstance(value, np.generic) or not hasattr(value, "__dlpack__")):
         return as_number(name, value)
     array = plain_array(name, value)
-    kind = kind_of(array)
-    assert kind
+    kind = known_kind(array)
     if any(extent != 1 for extent in array.shape):
         raise ArgumentError(
             f"{name} must be one number; got an array of shape {tuple(array.shape)}"

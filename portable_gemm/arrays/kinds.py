@@ -294,6 +294,13 @@ def kind_of(array: Any) -> Kind | None:
     return kind_of_type(cast(Any, type(array)))
 
 
+def known_kind(array: Any) -> Kind:
+    """For what has already been checked, or adopted."""
+    kind = kind_of_type(cast(Any, type(array)))
+    assert kind
+    return kind
+
+
 @functools.lru_cache(maxsize=256)
 def kind_of_type(array_type: type) -> Kind | None:
     """A library that is not imported cannot have made the array, so none is imported here."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from portable_gemm.arrays import dlpack
-from portable_gemm.arrays.kinds import Form, Kind, Wrapper, kind_of
+from portable_gemm.arrays.kinds import Form, Kind, Wrapper, kind_of, known_kind
 from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.description.elements import F64, S8, U8, ElementType, Operand, parse_operand
 from portable_gemm.description.schedule import VECTOR_BYTES
@@ -15,9 +15,7 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError
 
 class _PackedKind(Kind):
     def library(self, array: Any) -> Kind:
-        kind = kind_of(array.data)
-        assert kind
-        return kind
+        return known_kind(array.data)
 
     def inspect(self, array: Any) -> tuple[int, Form]:
         pointer, signature = self.library(array).inspect(array.data)
@@ -74,7 +72,7 @@ def pack(x: Any, form: str) -> Packed:
         raise ArgumentError(f"x must be a matrix or a batch of them, not yet packed; got {x!r:.80}")
     type_name = str(getattr(x.dtype, "name", x.dtype)).removeprefix("torch.")
     if type_name != "bool":
-        _library(x).view("x", x)  # It refuses an array with no memory.
+        known_kind(x).view("x", x)  # It refuses an array with no memory.
     if element.is_float:
         if type_name != element.array_name:
             raise ArgumentTypeError(
@@ -84,7 +82,7 @@ def pack(x: Any, form: str) -> Packed:
         raise ArgumentTypeError(f"x has elements of type {type_name}; {operand} needs integers")
     elif 0 not in x.shape and (type_name != element.array_name or element.per_unit > 1):
         # PyTorch finds no extremes of its wider unsigned types.
-        values = _library(x).converted(x, F64) if type_name in ("uint16", "uint32") else x
+        values = known_kind(x).converted(x, F64) if type_name in ("uint16", "uint32") else x
         (low, high), (least, most) = (int(values.min()), int(values.max())), element.limits
         if low < least or high > most:
             raise ArgumentError(f"x runs from {low} to {high}; {element} holds {least} to {most}")
@@ -92,7 +90,7 @@ def pack(x: Any, form: str) -> Packed:
 
 
 def packed_unchecked(x: Any, operand: Operand) -> Packed:
-    kind, (element, row_major, group) = _library(x), operand
+    kind, (element, row_major, group) = known_kind(x), operand
     lines = kind.converted(x if row_major else x.swapaxes(-1, -2), element.stored)
     *outer, length = lines.shape
     multiple = group if group > 1 else VECTOR_BYTES * element.per_unit
@@ -126,7 +124,7 @@ def unpack(packed: Packed) -> Any:
         lines = _zeros(data, wide, (*outer, data.shape[-1] * element.per_unit))
         sign = -element.limits[0]
         for i in range(element.per_unit):
-            bits = _library(data).converted(data >> i * element.bits & 2**element.bits - 1, wide)
+            bits = known_kind(data).converted(data >> i * element.bits & 2**element.bits - 1, wide)
             lines[..., i :: element.per_unit] = (bits ^ sign) - sign
     return lines[..., :length] if row_major else lines[..., :length].swapaxes(-1, -2)
 
@@ -155,16 +153,9 @@ def as_kernels_take(name: str, array: Any) -> Any:
     return array
 
 
-def _library(array: Any) -> Kind:
-    kind = kind_of(array)
-    assert kind
-    return kind.library(array)
-
-
 def _zeros(like: Any, element: ElementType, shape: tuple[int, ...]) -> Any:
-    kind = kind_of(like)
-    assert kind
-    array, _ = _library(like).maker(dense_view(element, shape), kind.device(like))()
+    kind = known_kind(like)
+    array, _ = kind.library(like).maker(dense_view(element, shape), kind.device(like))()
     array[...] = 0
     return array
 
