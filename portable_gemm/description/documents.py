@@ -6,6 +6,7 @@ text until the field that it belongs to reads it.
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +25,7 @@ MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 64 << 20
 
 _NULLS = ("", "~", "null", "none")
-_REQUIRED: Any = object()
+_REQUIRED: Any = MISSING  # So that a dataclass field with no default is required too.
 
 
 class Section:

@@ -175,9 +175,6 @@ def parse_operand(what: str, value: object) -> Operand:
 def _parse_operand(what: str, text: str) -> Operand:
     """Remembered, since choosing a kernel makes hundreds with the same operands."""
     element, layout = (part.strip() for part in text.split(":"))
-    row_major, interleave, _ = LAYOUTS[parse_layout(f"layout for {what}", layout)]
+    spellings = {name: others for name, (*_, others) in LAYOUTS.items()}
+    row_major, interleave, _ = LAYOUTS[parse_name(f"layout for {what}", layout, spellings)]
     return Operand(parse_type(what, element), row_major, interleave)
-
-
-def parse_layout(what: str, value: object) -> str:
-    return parse_name(what, value, {name: others for name, (*_, others) in LAYOUTS.items()})

@@ -122,7 +122,8 @@ def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
     a = layout("a", wave_size, m=m, k=k) if in_registers else None
     b = layout("b", wave_size, n=n, k=k) if in_registers else None
     c = layout("c", wave_size if in_registers else WARPGROUP_THREADS, m=m, n=n)
-    for a_type, _ in row.read("operands", _parse_type_pairs):
+    type_pairs = row.read("operands", _parse_type_pairs)
+    for a_type, _ in type_pairs:
         packed = bits("k", 1, a_type.per_unit)
         with row.blame("a"):
             if any(each and each.element[: len(packed)] != packed for each in (a, b)):
@@ -147,7 +148,7 @@ def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
             builtins=_read_builtins(row, a_type, b_type),
             trailing_zeros=row.read("trailing_zeros", lambda w, v: parse_count(w, v, 0, 8), 0),
         )
-        for a_type, b_type in row.read("operands", _parse_type_pairs)
+        for a_type, b_type in type_pairs
     ]
 
 

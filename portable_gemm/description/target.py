@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +102,6 @@ def _read_target(path: Path, _changed: int) -> Target:
         inherited: Any = getattr(base, field.name) if base else field.default
         if field.name == "instructions":
             values[field.name] = _read_rows(document, values["wave_size"], inherited)
-        elif inherited is MISSING:
-            values[field.name] = document.read(field.name, _PARSERS[field.name])
         else:
             values[field.name] = document.read(field.name, _PARSERS[field.name], inherited)
     return Target(**values)
@@ -113,7 +111,7 @@ def _read_rows(
     document: Section, wave_size: int, inherited: tuple[Instruction, ...]
 ) -> tuple[Instruction, ...]:
     """The file's own instructions, then those of its base that it does not replace."""
-    rows = document.read("instructions", parse_sections) if "instructions" in document else []
+    rows: list[Section] = document.read("instructions", parse_sections, [])
     own = [instruction for row in rows for instruction in read_instructions(row, wave_size)]
     replaced = {instruction.name for instruction in own}
     kept = [instruction for instruction in inherited if instruction.name not in replaced]
