@@ -102,9 +102,9 @@ def require_writable(*paths: Path | None) -> None:
     seen = set()
     for path in filter(None, paths):
         with _accessing("write", path):
-            _refuse_if_input(path)
             if is_device(path):
                 continue
+            _refuse_if_input(path)
             folder = next(filter(os.path.exists, path.absolute().parents), path)
             if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
                 raise FileError(
@@ -118,17 +118,17 @@ def require_writable(*paths: Path | None) -> None:
 def write_output(path: Path, content: bytes) -> None:
     """Write a file that the user asked for, making its folder if need be."""
     with _accessing("write", path):
-        _refuse_if_input(path)
         if is_device(path):
             path.write_bytes(content)
         else:
+            _refuse_if_input(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(Path(os.path.realpath(path)), content)
 
 
 def _refuse_if_input(path: Path) -> None:
     real = os.path.realpath(path)
-    for each in [] if is_device(path) else _inputs.get() or []:
+    for each in _inputs.get() or []:
         is_same = False
         with suppress(OSError, ValueError):
             is_same = os.path.realpath(each) == real or os.path.samefile(each, path)

@@ -25,9 +25,8 @@ class Allowance(NamedTuple):
         return Allowance(rows.run_length * rows.type.size, rows.suits_tensor_map)
 
 
-Allowances = frozenset[
-    tuple[Allowance, Allowance, Allowance]
-]  # To a, b and d, of any number of problems.
+# To a, b and d, of any number of problems.
+Allowances = frozenset[tuple[Allowance, Allowance, Allowance]]
 
 
 def allowances(kernel: Kernel, problems: Sequence[Problem]) -> Allowances:

@@ -258,10 +258,9 @@ class Problem(NamedTuple):
 
     def pieces(self) -> Iterator["Problem"]:
         """Problems with exactly two batch axes, as a kernel has, that together make up this one."""
-        padding = (1,) * (2 - len(self.batch))
-        batch = padding + self.batch
+        missing = 2 - len(self.batch)
+        batch, zeros = (1,) * missing + self.batch, (0,) * missing
         if len(batch) == 2:
-            zeros = (0,) * len(padding)
             yield self.changed(batch, lambda x: Matrix(*x[:6], zeros + x.batch_strides, *x[7:]))
             return
         kept = sorted(sorted(range(len(batch)), key=batch.__getitem__)[-2:])
@@ -269,7 +268,7 @@ class Problem(NamedTuple):
         for index in itertools.product(*ranges):
 
             def piece(matrix: Matrix, index: tuple[int, ...] = index) -> Matrix:
-                strides = (0,) * len(padding) + matrix.batch_strides
+                strides = matrix.batch_strides
                 offset = matrix.offset + sum(i * s for i, s in zip(index, strides, strict=True))
                 return matrix._replace(batch_strides=tuple(strides[a] for a in kept), offset=offset)
 
