@@ -16,7 +16,7 @@ from portable_gemm.library.description import Description, describe
 from portable_gemm.library.problems import SLOTS, each_problem, imaginary_planes
 from portable_gemm.lowering.arguments import Scalar
 from portable_gemm.planning.options import scalar_argument
-from portable_gemm.runtime.selection import Location, current_choice, locate
+from portable_gemm.runtime.selection import current_choice, locate
 
 if TYPE_CHECKING:
     from portable_gemm.library.placement import Placement
@@ -114,10 +114,6 @@ class Operation:
         binding = [*pointers, device_workspace or 0, stream or 0, alpha.address, beta.address]
         placed.loaded.run(binding, [*pointers, alpha.value, beta.value])
 
-    def _location(self) -> Location:
-        choice = current_choice()
-        return locate(choice._replace(target=self._target or choice.target))
-
     def _saved(self, configuration: Configuration) -> bytes:
         each_problem(self.kernel, configuration)
         values = {
@@ -148,8 +144,9 @@ class Operation:
             p % VECTOR_BYTES if p or SLOTS[i % len(SLOTS)] not in absent else None
             for i, p in enumerate(pointers)
         )
-        placed = placement(self.kernel, configuration, self._location(), low_bits, are_listed)
-        return placed, pointers
+        choice = current_choice()
+        location = locate(choice._replace(target=self._target or choice.target))
+        return placement(self.kernel, configuration, location, low_bits, are_listed), pointers
 
     def _checked(
         self, configuration: Configuration, arguments: GemmArguments
