@@ -1,5 +1,6 @@
 """Lists the kernels that `gemm` can pick, so that each can be compiled and inspected."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -25,7 +26,13 @@ from portable_gemm.planning.pickable import (
     each_tile_once,
     pickable_specialised_kernels,
 )
-from portable_gemm.planning.tiles import TALL_WIDTHS, specialised_kernels, tall_kernels
+from portable_gemm.planning.tiles import (
+    GROUP_WIDTHS,
+    TALL_WIDTHS,
+    grouped_kernel,
+    specialised_kernels,
+    tall_kernels,
+)
 
 ALONG_K = "bf16:row", "bf16:column"
 _NORM = epilogue(lambda total, factor, bias: activate(total * factor + bias, "relu"))
@@ -65,6 +72,9 @@ def _convolutions(base: Kernel, target: Target) -> Iterator[Kernel]:
     yield from (kernels := warp_kernels(base, target))
     for n in TALL_WIDTHS if fit(kernels[0], target).is_lean else ():
         yield from tall_kernels(base, target, n)
+    for n, k in itertools.product(GROUP_WIDTHS, repeat=2) if base.a.endswith("row") else ():
+        kernels = (grouped_kernel(base, target, groups, n, k) for groups in (2, 8))
+        yield from filter(None, kernels) if not base.alignment else ()
 
 
 def _all_kernels(target: Target) -> Iterator[Kernel]:

@@ -25,7 +25,7 @@ from portable_gemm.planning.images import (
     images_of,
     merged,
 )
-from portable_gemm.planning.options import Options, with_epilogue_types
+from portable_gemm.planning.options import Options, refuse_contradictions, with_epilogue_types
 from portable_gemm.planning.phases import (
     Phase,
     filters_for,
@@ -114,6 +114,15 @@ class Forward:
 
     def _grouped_kernel(self, filters: Images) -> Kernel | None:
         (groups, outputs), channels = filters.outer, filters.channels
+        if given := self.options.kernel:
+            fits = groups.extent % given.groups == 0 and given.warp[1] == outputs.extent
+            if given.groups > 1 and not (fits and given.threadblock[2] == channels.extent):
+                raise ArgumentError(
+                    f"the kernel is for {given.groups} groups at a time, each of "
+                    f"{given.threadblock[2]} channels and {given.warp[1]} outputs; there are "
+                    f"{groups.extent}, of {channels.extent} and {outputs.extent}"
+                )
+            return given if given.groups > 1 else None
         if groups.extent == 1 or self.planner.is_general:
             return None
         by_rows = self._images(OUT, 1).by_pixels().operand(True).row_major
@@ -173,6 +182,7 @@ class Forward:
         b = [_as_b(_side_by_side(self.planner, w, kernel.groups)) for w in part.filters]
         a = x.patches(part.slides, x.channels.extent)._replace(columns=b[0].rows)
         problem = self._arranged(self._problem(a, b, x.outer[0].extent), part)
+        refuse_contradictions(kernel, problem)
         kernel = with_epilogue_types(kernel, problem)
         steps = self.planner.add_product(problem, kernel, slices=1).finished()
         return Planned(steps, compute_type(kernel), problem)

@@ -37,7 +37,7 @@ def each_tile_once(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
     """Tiles take their types and layouts in turn, since there are thousands of combinations."""
     variants = defaultdict(list)
     for x in kernels:
-        forms = x.cluster, x.ping_pong, x.swap_operands, x.converts_first
+        forms = x.cluster, x.ping_pong, x.swap_operands, x.converts_first, x.groups
         variants[x.threadblock[:2], x.warp[:2], forms].append(x)
     return (each[turn % len(each)] for turn, each in enumerate(variants.values()))
 

@@ -26,6 +26,14 @@ cases:
     convolution: {form: conv2d_weight, x: [3, 64, 9, 11], w: [3, 32, 9, 11], taps: 3, groups: 16, padding: 1}
     kernel: *weight
   # Of the kernel, only the types count.
+  - name: convolution.groups_in_a_tile
+    convolution: {form: conv2d, x: [2, 128, 9, 7], w: [128, 16, 3, 3], groups: 8, padding: 1}
+    kernel:
+      {a: "f16:row", b: "f16:column", c: "f16:row", kind: convolution, threadblock: 64x64x16, warp: 64x16x16, groups: 4}
+  - name: convolution.groups_in_a_tile_transposed
+    convolution: {form: conv_transpose2d, x: [2, 64, 5, 7], w: [64, 16, 3, 3], groups: 2, stride: 2, padding: 1}
+    kernel:
+      {a: "f16:row", b: "f16:column", c: "f16:row", kind: convolution, threadblock: 128x32x32, warp: 64x16x32, groups: 2}
   - name: convolution.depthwise
     convolution: {form: conv2d, x: [2, 24, 9, 13], w: [24, 1, 3, 5], groups: 24, padding: [1, 2]}
     kernel: *forward
