@@ -23,6 +23,8 @@ CONSTANTS_FILE = Path(__file__).parent / "cost_constants.json"
 BAND_ROWS = 16  # As in device/tiles/tile_order.h.
 LEAST_SLICE_BYTES = 256  # Of a row.
 FILLINGS = np.array([0, 0.5, 1, 2, 3, 4])  # Blocks for each processor that split-K may aim at.
+LEAST_FILLING, UNFILLED_DOUBT = 0.6, 0.05  # Blocks for each processor, and what fewer may lose.
+HALVED_PASSES = 5  # Over shared memory, that a copy in half vectors is worth. Measured on a stem.
 MOST_SPLIT_WAVES = 3  # Beyond these, a split would gain little and take much scratch memory.
 
 Numbers = Any  # A number, or an array of them.
@@ -193,7 +195,9 @@ def _shared_lines(schedule: Schedule) -> float:
     """wgmma reads B anew for each 64 rows."""
     (tile_m, tile_n, _), (warp_m, warp_n, _) = schedule.tile, schedule.warp
     readers = tile_n / warp_n, tile_m / (64 if schedule.specialised else warp_m)
-    tiles = (schedule.members[i] * schedule.tile_bytes(i) * (1 + readers[i]) for i in (0, 1))
+    is_halved = (schedule.is_lean and x * 2 < VECTOR_BYTES for x in schedule.alignment)
+    passes = [x + (HALVED_PASSES if y else 1) for x, y in zip(readers, is_halved, strict=False)]
+    tiles = (schedule.members[i] * schedule.tile_bytes(i) * passes[i] for i in (0, 1))
     return sum(tiles) / LINE_BYTES
 
 
@@ -337,7 +341,8 @@ class Model:
     def __init__(self, kernels: Sequence[Kernel], target: Target) -> None:
         self.kernels, self.target = kernels, target
         self.features = stacked([features_of(kernel, target) for kernel in kernels])
-        self.constants = fitted_constants()[loop_of(fit(kernels[0], target))]
+        self.loop = loop_of(fit(kernels[0], target))
+        self.constants = fitted_constants()[self.loop]
 
     def cycles(self, size: Size, slices: Numbers = 1) -> Numbers:
         return cycles(self.features, _as_floats(size), np.float32(slices), *self._card)
@@ -350,6 +355,13 @@ class Model:
         times = np.where(tiles > MOST_SPLIT_WAVES * self.target.processors, np.inf, times)
         best = times.argmin(axis=0)[None]
         return np.take_along_axis(times, best, 0)[0], np.take_along_axis(options, best, 0)[0]
+
+    def doubt(self, size: Size, slices: Numbers) -> Numbers:
+        """A factor for near ties. Copies through registers need many blocks to hide their latency,
+        and how many is known only for the card that the model was fitted to."""
+        blocks = np.multiply(*_tiles(self.features, size := _as_floats(size))) * size.batches
+        is_unfilled = blocks * slices < LEAST_FILLING * self.target.processors
+        return 1 + UNFILLED_DOUBT * (is_unfilled & (self.loop == "through_registers"))
 
     @property
     def _card(self) -> tuple[Target, Constants]:

@@ -63,10 +63,12 @@ def _coarse(k: int) -> int:
 def _times(model: Model, size: Size, slices: int | None) -> Numbers:
     """Along the last axis: each kernel's as it is, and then with a split where that gains."""
     whole = model.cycles(size, slices or 1)
+    doubted = whole * model.doubt(size, slices or 1)
     if slices:
-        return whole
-    split, _ = model.best_split(size)
-    return np.concatenate([whole, np.where(split < whole, split, np.inf)], axis=-1)
+        return doubted
+    split, counts = model.best_split(size)
+    split = np.where(split < whole, split * model.doubt(size, counts), np.inf)
+    return np.concatenate([doubted, split], axis=-1)
 
 
 def _pick(model: Model, column: int) -> Pick:

@@ -207,8 +207,6 @@ def test_a_drawn_layer_on_a_card_that_we_cannot_time(tmp_path, target, size):
     assert len(narrow) <= 3 < len(loads)
     lanes = schedule.threads * built.resources.registers
     assert lanes <= card.processor_registers and schedule.shared_bytes <= card.shared_memory
-    if (target, size) == ("gfx942", (240, 2688, 896)) and blocks >= card.processors / 2:
-        pytest.xfail("the nine kernels of this layer give 168 blocks to 304 processors here")
     assert blocks >= LEAST_FILLING * card.processors
 
 
