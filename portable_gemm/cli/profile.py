@@ -162,8 +162,8 @@ def tune(
         groups = _groups(request, workloads, file, group, seed, location)
         print(f"Target and device: {location}", *_seeds(groups), sep="\n")
         for workload in _with_progress([x for each in groups for x in each.workloads]):
-            if workload.name == table.kernel_summary(None):
-                print(f"{workload}: it runs on the depthwise kernel, which has nothing to tune")
+            if isinstance(workload, production.RecordedWorkload) and workload.has_fixed_tiles:
+                print(f"{workload}: its kernel ({workload.name}) has nothing to tune")
                 continue
             is_recorded = isinstance(workload, production.RecordedWorkload)
             with use(target=workload.target):

@@ -183,9 +183,9 @@ class Forward:
         a = x.patches(part.slides, x.channels.extent)._replace(columns=b[0].rows)
         problem = self._arranged(self._problem(a, b, x.outer[0].extent), part)
         refuse_contradictions(kernel, problem)
-        kernel = with_epilogue_types(kernel, problem)
-        steps = self.planner.add_product(problem, kernel, slices=1).finished()
-        return Planned(steps, compute_type(kernel), problem)
+        typed = with_epilogue_types(kernel, problem)
+        steps = self.planner.add_product(problem, typed, slices=1).finished()
+        return Planned(steps, compute_type(typed), problem, kernel)
 
     def _depthwise(self, x: Images, part: _Pass) -> Planned:
         """The image is read where it lies."""

@@ -23,6 +23,7 @@ class RecordedWorkload(Workload):
     """Its size and layouts are those of the product as the kernel sees it."""
 
     recorded: RecordedProduct
+    has_fixed_tiles: bool  # A depthwise or grouped convolution's follow from its channels.
 
     def __str__(self) -> str:
         _, layouts, _, calls = self.recorded
@@ -53,6 +54,7 @@ def workloads_of(record: Record) -> list[Workload]:
             precision=recorded.settings.get("precision"),
             name=kernel_name(call),
             recorded=recorded,
+            has_fixed_tiles=not call.planned.kernel or call.planned.kernel.groups > 1,
         )
         for recorded, call in zip(record.products, planned_products(record), strict=True)
         if (problem := call.planned.problem) and not problem.is_empty and problem.k

@@ -27,6 +27,7 @@ def kernel_summary(kernel: Kernel | None) -> str:
         kernel.ping_pong and "ping-pong",
         kernel.swap_operands and "swapped",
         kernel.converts_first and "converts first",
+        kernel.groups > 1 and f"{kernel.groups} groups",
         kernel.split_k_mode and "split K",
     )
     return ", ".join(note for note in notes if note)

@@ -176,7 +176,7 @@ def test_a_kernel_for_other_groups_is_refused():
     x, w = whole((1, 64, 3, 3), True).half(), whole((64, 32, 3, 3)).half()
     tiles = (64, 64, 16), (64, 16, 16)
     kernel = pg.Kernel("f16:row", "f16:column", "f16:row", *tiles, kind="convolution", groups=4)
-    with pytest.raises(pg.Error, match="for 4 groups at a time, .* there are 2, of 32 and 32"):
+    with pytest.raises(pg.Error, match=r"for 4 groups at a time, .* there are 2, of 32 and 32"):
         convolve(current_choice(), (x, w, None, None), Settings(groups=2, kernel=kernel))
 
 
