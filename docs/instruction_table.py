@@ -14,6 +14,8 @@ def cell(a: str, b: str, result: str, accumulator: str | None, target: Target) -
     tile = 16, 16, 256 if a == "b1" else 64
     kernel = Kernel(f"{a}:row", f"{b}:column", f"{result}:row", tile, tile, 1, accumulator)
     warp = fit(kernel, target).instruction
+    if warp.op_class == "simt" and warp.builtins:
+        return warp.name.partition("_")[0]
     if warp.op_class == "simt":
         return "packed SIMT" if accumulator else "SIMT"
     types = warp.a_type, warp.b_type, warp.accumulator
@@ -27,16 +29,27 @@ def cell(a: str, b: str, result: str, accumulator: str | None, target: Target) -
 
 
 def table() -> str:
-    targets = [find_target(name) for name in builtin_targets()]
-    rows = [(x.name, x.name, x.name, default_result(x).name, None) for x in OPERAND_TYPES]
-    rows += [(f"{a} by {b}", a, b, "s32", None) for a, b in (("s8", "u8"), ("s4", "u4"))]
-    rows += [("f16, f16 sums", "f16", "f16", "f16", "f16")]
-    labels: dict[tuple[str, ...], list[str]] = {}  # Types that fare alike share a line.
-    for label, *types in rows:
-        labels.setdefault(tuple(cell(*types, target) for target in targets), []).append(label)
-    lines = [["Type", *(target.name for target in targets)], ["---"] * (len(targets) + 1)]
-    lines += [[", ".join(names), *cells] for cells, names in labels.items()]
+    """Targets that fare alike share a line, and types that do a column."""
+    types = [(x.name, x.name, x.name, default_result(x).name, None) for x in OPERAND_TYPES]
+    types += [(f"{a} by {b}", a, b, "s32", None) for a, b in (("s8", "u8"), ("s4", "u4"))]
+    types += [("f16, f16 sums", "f16", "f16", "f16", "f16")]
+    targets = [find_target(name) for name in sorted(builtin_targets(), key=in_order)]
+    columns = alike({label: [cell(*each, x) for x in targets] for label, *each in types})
+    rows = alike({x.name: [each[i] for each in columns.values()] for i, x in enumerate(targets)})
+    lines = [["Target", *columns], ["---"] * (len(columns) + 1)]
+    lines += [[names, *cells] for names, cells in rows.items()]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def in_order(name: str) -> tuple[bool, int, str]:
+    return name.startswith("gfx"), len(name), name
+
+
+def alike(lines: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:
+    labels: dict[tuple[str, ...], list[str]] = {}
+    for label, cells in lines.items():
+        labels.setdefault(tuple(cells), []).append(label)
+    return {", ".join(names): cells for cells, names in labels.items()}
 
 
 if __name__ == "__main__":

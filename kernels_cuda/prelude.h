@@ -2,6 +2,7 @@
 
 #define PG_DEVICE __device__ __forceinline__
 #define PG_CONSTEXPR __host__ __device__ __forceinline__ constexpr
+#define PG_INLINED  // For a lambda, which this compiler inlines unasked.
 #define PG_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1)
 #define PG_STORE_PASSES PG_ROLLED  // One copy of the epilogue is the quicker to compile.
 

@@ -3,6 +3,8 @@
 
 #define PG_DEVICE __attribute__((device, always_inline)) inline
 #define PG_CONSTEXPR __attribute__((host, device, always_inline)) constexpr
+// For a lambda. If LLVM calls a long one instead, all that it captures goes on the stack.
+#define PG_INLINED __attribute__((always_inline))
 // Hygon's compiler assumes at most 256 threads in a block unless it is told otherwise.
 #define PG_KERNEL(threads) \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size((threads), (threads))))
@@ -13,16 +15,6 @@
 #ifndef PG_HAS_BUILTIN
 #define PG_HAS_BUILTIN(name) __has_builtin(name)
 #endif
-
-// The operand types of the matrix builtins.
-using f16x4 = _Float16 __attribute__((vector_size(8)));
-using s16x4 = short __attribute__((vector_size(8)));
-using f32x2 = float __attribute__((vector_size(8)));
-using s32x2 = int __attribute__((vector_size(8)));
-using s64x1 = long;
-using f32x4 = float __attribute__((vector_size(16)));
-using f64x4 = double __attribute__((vector_size(32)));
-using s32x4 = int __attribute__((vector_size(16)));
 
 PG_DEVICE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 PG_DEVICE unsigned block_index() { return __builtin_amdgcn_workgroup_id_x(); }

@@ -13,7 +13,14 @@ import portable_gemm as pg
 ROOT = Path(__file__).resolve().parent.parent
 BF16 = ml_dtypes.bfloat16
 CUDA_TARGETS = ("sm60", "sm70", "sm75", "sm80", "sm90")
-HIP_TARGETS = ("gfx906", "gfx928", "gfx936", "gfx90a", "gfx942")
+HIP_TARGETS = ("gfx906", "gfx928", "gfx936", "gfx90a", "gfx942", "gfx1100")
+# These differ from the ones above only in their rows and numbers, so fewer tests take them.
+LIKE_TARGETS = (
+    *("sm86", "sm89", "sm100", "sm120"),
+    *("gfx908", "gfx950", "gfx938", "gfx1030", "gfx1151", "gfx1201"),
+)
+ALL_TARGETS = CUDA_TARGETS + HIP_TARGETS + LIKE_TARGETS
+ON_HOPPER = (*CUDA_TARGETS, "sm86", "sm89")
 
 
 def whole(*shape, dtype=np.float16, seed=0):

@@ -76,7 +76,7 @@ def test_the_files(command, tmp_path):
     for page in ("suite.md", "targets.md"):
         (tmp_path / page).write_text(*blocks(page, "yaml"))
     status, output, _ = command("suite", "--cases", "suite.md", "--target", "./targets.md")
-    assert status == 0 and "gfx938" in output and "PASSED  ] 2 tests" in output
+    assert status == 0 and "gfx939" in output and "PASSED  ] 2 tests" in output
 
 
 @pytest.fixture

@@ -48,3 +48,14 @@ instructions:
     name: mma.sync.aligned.m8n8k4.col.row.f16.f16.f16.f16
     a: k0 k1 - m3 m2 ; m0 m1
     b: k0 k1 n3 - n2 ; n0 n1
+  # For op_class wmma. A kernel puts its operands' layouts in the place of row.col.
+  - name: wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32
+    op_class: wmma
+    shape: [16, 16, 16]
+    operands: [f16]
+    accumulator: f32
+  - name: wmma.mma.sync.aligned.row.col.m16n16k16.f16.f16
+    op_class: wmma
+    shape: [16, 16, 16]
+    operands: [f16]
+    accumulator: f16

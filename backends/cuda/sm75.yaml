@@ -48,3 +48,29 @@ instructions:
     a: k5 k6 m0 m1 m2 ; k0 k1 k2 k3 k4
     b: k5 k6 n0 n1 n2 ; k0 k1 k2 k3 k4
     c: n1 n2 m0 m1 m2 ; n0
+  # For op_class wmma. A kernel puts its operands' layouts in the place of row.col.
+  - name: wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32
+    op_class: wmma
+    shape: [16, 16, 16]
+    operands: [f16]
+    accumulator: f32
+  - name: wmma.mma.sync.aligned.row.col.m16n16k16.f16.f16
+    op_class: wmma
+    shape: [16, 16, 16]
+    operands: [f16]
+    accumulator: f16
+  - name: wmma.mma.sync.aligned.row.col.m16n16k16.s32.{a}.{b}.s32
+    op_class: wmma
+    shape: [16, 16, 16]
+    operands: [s8, u8]
+    accumulator: s32
+  - name: wmma.mma.sync.aligned.row.col.m8n8k32.s32.{a}.{b}.s32
+    op_class: wmma
+    shape: [8, 8, 32]
+    operands: [s4, u4]
+    accumulator: s32
+  - name: wmma.mma.xor.popc.sync.aligned.row.col.m8n8k128.s32.b1.b1.s32
+    op_class: wmma
+    shape: [8, 8, 128]
+    operands: [b1]
+    accumulator: s32

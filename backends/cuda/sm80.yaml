@@ -1,8 +1,9 @@
-# NVIDIA Ampere (A100). Later cards with no file of their own use this one, within their limits.
+# NVIDIA Ampere (A100).
 format: 1
 extends: sm75
 name: sm80
 architecture: sm_80
+relatives: [sm_87]  # Jetson Orin has this one's shared memory, not sm86's.
 shared_memory: 166912
 processors: 108
 features: [load_matrix, async_copy, bf16_convert]
@@ -63,3 +64,18 @@ instructions:
     a: k0 k1 m0 m1 m2 ;
     b: k0 k1 n0 n1 n2 ;
     c: n1 n2 m0 m1 m2 ; n0
+  - name: wmma.mma.sync.aligned.row.col.m16n16k16.f32.bf16.bf16.f32
+    op_class: wmma
+    shape: [16, 16, 16]
+    operands: [bf16]
+    accumulator: f32
+  - name: wmma.mma.sync.aligned.row.col.m16n16k8.f32.tf32.tf32.f32
+    op_class: wmma
+    shape: [16, 16, 8]
+    operands: [tf32]
+    accumulator: f32
+  - name: wmma.mma.sync.aligned.row.col.m8n8k4.f64.f64.f64.f64
+    op_class: wmma
+    shape: [8, 8, 4]
+    operands: [f64]
+    accumulator: f64

@@ -11,6 +11,7 @@ from portable_gemm.description.schedule import Schedule, fit
 from portable_gemm.files import require_writable, write_output
 from portable_gemm.lowering.source import ENTRY, lower_gemm
 from portable_gemm.runtime.selection import current_choice, locate, use, vendor_compiler
+from portable_gemm.runtime.target_faults import blaming_file
 
 KernelFile = Annotated[
     Path, typer.Argument(metavar="KERNEL.yaml", help="A Kernel's fields, as YAML.")
@@ -40,7 +41,9 @@ def build(
     require_writable(output)
     program = lower_gemm(schedule)
     compiler = vendor_compiler(schedule.target)
-    compiled = compiler.run(program.source, compiler.flags(schedule.target.architecture))
+    flags = compiler.flags(schedule.target.architecture)
+    with blaming_file(schedule.target, lambda probe: compiler.run(probe.source, flags)):
+        compiled = compiler.run(program.source, flags)
     resources = compiler.resources(compiled)
     write_output(output, compiled.binary)
     print(

@@ -1,16 +1,18 @@
 """A multiply-add instruction as a row of data: shape, types, spelling and lane layouts."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from portable_gemm.description.documents import Section, parse_sections
 from portable_gemm.description.elements import F16, ElementType, Operand, parse_type
-from portable_gemm.description.kernel import parse_pipeline
-from portable_gemm.description.lanes import LaneLayout, bits, parse_lane_layout
+from portable_gemm.description.kernel import parse_op_class, parse_pipeline
+from portable_gemm.description.lanes import LaneLayout, bits, log2, parse_lane_layout
 from portable_gemm.description.values import (
     parse_count,
     parse_list,
+    parse_name,
+    parse_number,
     parse_shape,
     parse_text,
     power_of_two_factor,
@@ -21,8 +23,11 @@ WARPGROUP_THREADS = 128
 
 _KEYS = (
     *("name", "shape", "nominal_shape", "operands", "accumulator", "pipeline"),
-    *("a", "b", "c", "builtins", "trailing_zeros"),
+    *("a", "b", "c", "builtins", "arguments", "trailing_zeros", "op_class", "tolerance"),
 )
+USUAL_ARGUMENTS = ("a", "b", "c")
+_ARGUMENTS = (*USUAL_ARGUMENTS, "a_is_signed", "b_is_signed", "0", "1")
+_VECTOR = re.compile(r"(f16|bf16|f32|f64|[su](?:8|16|32|64))(?:x([1-9][0-9]?))?")
 
 
 class Builtin(NamedTuple):
@@ -30,6 +35,15 @@ class Builtin(NamedTuple):
 
     name: str
     operand: str
+
+    @property
+    def vector(self) -> tuple[ElementType, int]:
+        """`f16x4` is four of f16."""
+        if not (match := _VECTOR.fullmatch(self.operand)):
+            raise ArgumentError(
+                f"operand must be a type or a vector, such as s32 or f16x4; got {self.operand!r}"
+            )
+        return parse_type("operand", match[1]), int(match[2] or 1)
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,18 @@ class Instruction:
     nominal_shape: tuple[int, int, int] | None = None  # The vendor's, if it differs from `shape`.
     builtins: tuple[Builtin, ...] = ()
     trailing_zeros: int = 0
+    arguments: tuple[str, ...] = USUAL_ARGUMENTS
+    tolerance: float = 0  # Its error, as a share of the sum of its terms' magnitudes.
+    origin: str = field(default="", compare=False, repr=False)  # Its file and line.
+
+    @property
+    def is_opaque(self) -> bool:
+        """PTX's wmma does not say which lane holds what. Its layouts here only count elements."""
+        return self.op_class == "wmma"
+
+    @property
+    def has_known_lanes(self) -> bool:
+        return self.a is not None and not self.is_opaque
 
     def in_units(self) -> "Instruction":
         """As device code sees it, where one element of a packed type is a byte of values."""
@@ -111,6 +137,10 @@ def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
     row.allow_only(_KEYS)
     shape = m, n, k = row.read("shape", _parse_instruction_shape)
     pipeline = row.read("pipeline", parse_pipeline, "warp")
+    op_class = row.read("op_class", parse_op_class, "tensorop")
+    type_pairs = row.read("operands", _parse_type_pairs)
+    if op_class == "wmma":
+        return [_opaque_instruction(row, shape, *pair, wave_size) for pair in type_pairs]
 
     def layout(key: str, lanes: int, **extents: int) -> LaneLayout:
         result = row.read(key, parse_lane_layout)
@@ -122,7 +152,6 @@ def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
     a = layout("a", wave_size, m=m, k=k) if in_registers else None
     b = layout("b", wave_size, n=n, k=k) if in_registers else None
     c = layout("c", wave_size if in_registers else WARPGROUP_THREADS, m=m, n=n)
-    type_pairs = row.read("operands", _parse_type_pairs)
     for a_type, _ in type_pairs:
         packed = bits("k", 1, a_type.per_unit)
         with row.blame("a"):
@@ -145,16 +174,38 @@ def read_instructions(row: Section, wave_size: int) -> list[Instruction]:
             c=c,
             pipeline=pipeline,
             nominal_shape=row.read("nominal_shape", parse_shape, None),
-            builtins=_read_builtins(row, a_type, b_type),
+            builtins=_read_builtins(row, a_type, b_type, a),
+            arguments=row.read("arguments", _parse_arguments, USUAL_ARGUMENTS),
+            op_class=op_class,
+            tolerance=row.read("tolerance", _parse_tolerance, 0.0),
+            origin=f"{row.path}:{row.line}",
             trailing_zeros=row.read("trailing_zeros", lambda w, v: parse_count(w, v, 0, 8), 0),
         )
         for a_type, b_type in type_pairs
     ]
 
 
+def _opaque_instruction(
+    row: Section,
+    shape: tuple[int, int, int],
+    a_type: ElementType,
+    b_type: ElementType,
+    lanes: int,
+) -> Instruction:
+    m, n, k = shape
+    copies = 2 if a_type is F16 else 1  # As PTX has it, whatever the card needs.
+    a, b, c = (
+        LaneLayout((None,) * log2(lanes), bits(axis, 1, count // lanes))
+        for axis, count in (("k", copies * m * k), ("k", copies * n * k), ("n", m * n))
+    )
+    name, sums = _read_symbol(row, "name", a_type, b_type), row.read("accumulator", parse_type)
+    return Instruction(name, shape, a_type, b_type, sums, a, b, c, op_class="wmma")
+
+
 def as_row(instruction: Instruction) -> dict[str, Any]:
     """The row of a target file that reads as this instruction."""
     types = dict.fromkeys((instruction.a_type.name, instruction.b_type.name))
+    layouts = "" if instruction.is_opaque else "abc"
     row = {
         "name": instruction.name,
         "shape": list(instruction.shape),
@@ -162,9 +213,12 @@ def as_row(instruction: Instruction) -> dict[str, Any]:
         "operands": ["*".join(types)],
         "accumulator": instruction.accumulator.name,
         "pipeline": instruction.pipeline != "warp" and instruction.pipeline,
-        **{key: (layout := getattr(instruction, key)) and str(layout) for key in "abc"},
+        **{key: (layout := getattr(instruction, key)) and str(layout) for key in layouts},
         "builtins": [builtin._asdict() for builtin in instruction.builtins],
         "trailing_zeros": instruction.trailing_zeros,
+        "arguments": instruction.arguments != USUAL_ARGUMENTS and list(instruction.arguments),
+        "op_class": instruction.op_class != "tensorop" and instruction.op_class,
+        "tolerance": instruction.tolerance,
     }
     return {key: value for key, value in row.items() if value}
 
@@ -182,11 +236,36 @@ def _parse_type_pairs(what: str, value: Any) -> list[tuple[ElementType, ElementT
     return [(parse_type(what, a), parse_type(what, b or a)) for a, _, b in pairs]
 
 
-def _read_builtins(row: Section, a_type: ElementType, b_type: ElementType) -> tuple[Builtin, ...]:
+def _parse_arguments(what: str, value: object) -> tuple[str, ...]:
+    known = dict.fromkeys(_ARGUMENTS, ())
+    names = tuple(parse_name("argument", item, known) for item in parse_list(what, value))
+    if any(names.count(name) != 1 for name in USUAL_ARGUMENTS):
+        raise ArgumentError(f"{what} must have each of a, b and c once; got {', '.join(names)}")
+    return names
+
+
+def _parse_tolerance(what: str, value: object) -> float:
+    """A wider one would let a wrong lane layout pass."""
+    if not 0 <= (tolerance := parse_number(what, value)) <= 0.01:
+        raise ArgumentError(f"{what} must be from 0 to 0.01; got {value!r}")
+    return tolerance
+
+
+def _read_builtins(
+    row: Section, a_type: ElementType, b_type: ElementType, a: LaneLayout | None
+) -> tuple[Builtin, ...]:
     builtins = []
     for entry in row.read("builtins", parse_sections) if "builtins" in row else []:
         entry.allow_only(Builtin._fields)
-        builtins.append(Builtin(*(_read_symbol(entry, k, a_type, b_type) for k in Builtin._fields)))
+        builtin = Builtin(*(_read_symbol(entry, key, a_type, b_type) for key in Builtin._fields))
+        with entry.blame("operand"):
+            element, count = builtin.vector
+            if a and element.bits * count != a_type.bits * a.elements:
+                raise ArgumentError(
+                    f"the operand {builtin.operand} has {element.bits * count} bits, but by the "
+                    f"layout a lane holds {a.elements} of {a_type}"
+                )
+        builtins.append(builtin)
     return tuple(builtins)
 
 

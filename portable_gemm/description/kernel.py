@@ -27,7 +27,6 @@ from portable_gemm.description.values import (
     parse_list,
     parse_name,
     parse_shape,
-    plain_name,
     power_of_two_factor,
 )
 from portable_gemm.errors import ArgumentError, ArgumentTypeError, unknown_name
@@ -332,9 +331,7 @@ def parse_conjugate(what: str, value: object) -> tuple[bool, bool]:
 
 
 def parse_op_class(what: str, value: object) -> str:
-    if isinstance(value, str) and plain_name(value) in ("wmma", "wmmatensorop"):
-        raise ArgumentError("there are no wmma kernels; op_class 'tensorop' uses the same units")
-    return parse_name(what, value, {"simt": (), "tensorop": ("tensor",)})
+    return parse_name(what, value, {"simt": (), "tensorop": ("tensor",), "wmma": ("wmmatensorop",)})
 
 
 def _parse_alignment(what: str, value: object) -> tuple[int, ...]:

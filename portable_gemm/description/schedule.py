@@ -118,7 +118,9 @@ class Schedule:
 
     @property
     def instruction_name(self) -> str:
-        return self.instruction.name.replace("{n}", str(self.instruction_n))
+        name = self.instruction.name.replace("{n}", str(self.instruction_n))
+        layouts = ".".join("row" if x.row_major else "col" for x in (self.a, self.b))
+        return name.replace("row.col", layouts) if self.instruction.is_opaque else name
 
     @property
     def warps(self) -> tuple[int, ...]:
@@ -198,8 +200,18 @@ class Schedule:
 
     def tile_bytes(self, is_b: int) -> int:
         """Of one member of A or B, in shared memory."""
-        tile, element = self.kernel.threadblock, self.shared_type((self.a, self.b)[is_b])
-        return tile[is_b] * tile[2] * self.groups_along_k(is_b) * element.bits // 8
+        operand, mn = (self.a, self.b)[is_b], self.tile[is_b]
+        k = self.kernel.threadblock[2] * self.groups_along_k(is_b)
+        rows = mn if operand.row_major != bool(is_b) else k
+        return mn * k * self.shared_type(operand).bits // 8 + rows * self.row_padding
+
+    @property
+    def row_padding(self) -> int:
+        """In bytes. wmma's loads allow no swizzle, and need rows aligned to a lane's fragment."""
+        layout, element = self.instruction.a, self.instruction.a_type
+        if not (layout and self.instruction.is_opaque):
+            return 0
+        return max(VECTOR_BYTES, layout.elements * element.bits // 8)
 
     def groups_along_k(self, is_b: int) -> int:
         """A's tile has each group's k in turn. In B's, the groups follow each other along n."""
@@ -239,6 +251,12 @@ class Schedule:
         )
 
     @property
+    def is_bulky(self) -> bool:
+        """Where lanes repeat each other's operands, there are registers for only one set."""
+        layout = self.instruction.a
+        return bool(self.is_lean and layout and layout.elements * self.element.size > VECTOR_BYTES)
+
+    @property
     def staging_shape(self) -> tuple[int, int]:
         """(lines, bytes from line to line) of the sums that one warp stages for the epilogue.
 
@@ -246,7 +264,8 @@ class Schedule:
         """
         along = int(self.result.row_major)
         line_bytes = self.kernel.warp[along] * self.total_bytes
-        return self.instruction.shape[1 - along], line_bytes + VECTOR_BYTES
+        padding = VECTOR_BYTES << self.instruction.is_opaque  # wmma aligns rows to 32 bytes.
+        return self.instruction.shape[1 - along], line_bytes + padding
 
     @property
     def barrier_offset(self) -> int:
@@ -292,6 +311,8 @@ def fit(kernel: Kernel, target: Target) -> Schedule:
         _check_specialised_tiles(schedule)
     else:
         _check_warp_tiles(schedule)
+    if schedule.instruction.is_opaque:
+        _check_opaque(schedule)
     _check_limits(schedule)
     return schedule
 
@@ -339,7 +360,7 @@ def least_lean_access(kernel: Kernel) -> int:
 
 def gains_from_f16(kernel: Kernel, target: Target) -> bool:
     """Whether bf16 operands would reach the matrix units only as f16."""
-    types = {each.a_type for each in target.instructions}
+    types = {each.a_type for each in target.instructions if each.op_class == "tensorop"}
     may_scale = kernel.kind != "planar" and kernel.op_class != "simt"
     return operand_type(kernel) is BF16 and F16 in types and BF16 not in types and may_scale
 
@@ -396,7 +417,8 @@ def _is_asked_for(instruction: Instruction, kernel: Kernel) -> bool:
     shapes = [None, instruction.shape, instruction.nominal_shape]
     if instruction.pipeline == "specialised":
         shapes.append((m, kernel.warp[1], k))  # One instruction spans the consumer's width.
-    return kernel.op_class in (None, instruction.op_class) and kernel.instruction in shapes
+    classes = [instruction.op_class] if instruction.is_opaque else [instruction.op_class, None]
+    return kernel.op_class in classes and kernel.instruction in shapes
 
 
 def _divides(instruction: Instruction, kernel: Kernel) -> bool:
@@ -420,6 +442,15 @@ def _check_warp_tiles(schedule: Schedule) -> None:
                 f"the warp tile {format_shape(warp)} spans {row_bytes} contiguous bytes of {name}; "
                 f"that must be a multiple of {VECTOR_BYTES}"
             )
+
+
+def _check_opaque(schedule: Schedule) -> None:
+    start, _, end = schedule.table_offsets
+    if schedule.planes > 1 or end > start:
+        raise UnsupportedError(
+            "wmma does not say where a lane's sums lie, so it takes no pair, no planar matrices "
+            "and no bf16 as f16; op_class 'tensorop' uses the same units"
+        )
 
 
 def _check_specialised_tiles(schedule: Schedule) -> None:

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,10 @@ class Target:
     processor_registers: int = 65536
     processor_shared_memory: int = 65536
     processor_threads: int = 2048
+    accumulator_registers: int = 0
+    relatives: tuple[str, ...] = ()
+    tuned_as: str = ""
+    file: str = ""  # If it is a user's own.
 
 
 def builtin_targets() -> dict[str, Path]:
@@ -75,31 +79,52 @@ def find_target(name: object) -> Target:
     if not isinstance(name, (str, os.PathLike)):
         raise ArgumentTypeError(f"a target is a name or the path of a target file; got {name!r}")
     text = os.fspath(name).strip()
-    if builtin := _builtin_target(text):
+    if builtin := builtin_target(text):
         return builtin
     path = Path(text if "\0" in text else os.path.expanduser(text))
     if not (os.path.isfile(path) or os.sep in text or path.suffix.lower() in (".yaml", ".yml")):
         raise unknown_name("target", text, [*builtin_targets(), "the path of a target file"])
     note_input(path)
     changed = path.stat().st_mtime_ns if os.path.exists(path) else 0
-    return _read_target(path.absolute(), changed)
+    return _users_target(path.absolute(), changed)
 
 
-def _builtin_target(name: str) -> Target | None:
+def builtin_target(name: str) -> Target | None:
+    """A close relative of one gets that one's description, under its own name."""
     files = builtin_targets()
     plain = plain_name(name.partition(":")[0])
     path = files.get(plain) or files.get(plain.removesuffix("a"))  # sm_90a is sm90.
-    return _read_target(path, 0) if path else None
+    return _shipped_target(path) if path else _relatives().get(plain)
+
+
+@functools.cache
+def _relatives() -> dict[str, Target]:
+    found = {}
+    for target in map(_shipped_target, builtin_targets().values()):
+        for architecture in target.relatives:
+            name, own = plain_name(architecture), replace(target, relatives=())
+            found[name] = replace(own, name=name, architecture=architecture, tuned_as=target.name)
+    return found
+
+
+@functools.cache
+def _shipped_target(path: Path) -> Target:
+    return _read_target(path)
 
 
 @functools.lru_cache(maxsize=64)
-def _read_target(path: Path, _changed: int) -> Target:
-    document = read_document(path)
-    document.allow_only(["format", "extends", *(field.name for field in fields(Target))])
+def _users_target(path: Path, _changed: int) -> Target:
+    return replace(_read_target(path), file=str(path))
+
+
+def _read_target(path: Path) -> Target:
+    document, keys = read_document(path), [x for x in fields(Target) if x.name != "file"]
+    document.allow_only(["format", "extends", *(field.name for field in keys)])
     base = document.read("extends", _parse_base, None)
     values: dict[str, Any] = {}
-    for field in fields(Target):
-        inherited: Any = getattr(base, field.name) if base else field.default
+    for field in keys:
+        is_inherited = base and field.name != "relatives"
+        inherited: Any = getattr(base, field.name) if is_inherited else field.default
         if field.name == "instructions":
             values[field.name] = _read_rows(document, values["wave_size"], inherited)
         else:
@@ -122,7 +147,7 @@ def _read_rows(
 
 
 def _parse_base(what: str, value: object) -> Target:
-    base = _builtin_target(parse_text(what, value))
+    base = builtin_target(parse_text(what, value))
     if base is None:
         raise unknown_name("built-in target", value, builtin_targets())
     return base
@@ -144,8 +169,8 @@ def _parse_language(what: str, value: object) -> str:
 
 def _parse_wave_size(what: str, value: object) -> int:
     size = parse_count(what, value)
-    if size not in (32, 64):
-        raise ArgumentError(f"{what} must be 32 or 64; got {size}")
+    if size not in (16, 32, 64):
+        raise ArgumentError(f"{what} must be 16, 32 or 64; got {size}")
     return size
 
 
@@ -170,6 +195,9 @@ _PARSERS: dict[str, Any] = {
     "max_threads": functools.partial(parse_count, lowest=64, highest=1024),
     "max_blocks": functools.partial(parse_count, highest=2**31 - 1),
     "registers": parse_count,
+    "accumulator_registers": functools.partial(parse_count, lowest=0),
+    "relatives": lambda what, x: tuple(_parse_identifier(what, y) for y in parse_list(what, x)),
+    "tuned_as": _parse_identifier,
     "processors": functools.partial(parse_count, highest=1 << 16),
     "features": _parse_features,
     "flushes_subnormals": parse_flag,

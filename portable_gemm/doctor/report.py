@@ -14,6 +14,7 @@ from portable_gemm.description.instruction import Instruction, as_row
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import LINE_BYTES
 from portable_gemm.description.target import Target, builtin_targets, simt_target
+from portable_gemm.description.typing_rules import default_result
 from portable_gemm.doctor.layouts import measure_layouts
 from portable_gemm.errors import BackendError, Error
 from portable_gemm.ops.parallel import started
@@ -150,7 +151,7 @@ def _examine(location: Location, instruction: Instruction | None) -> Report:
     """None stands for SIMT."""
     name = instruction.name if instruction else "simt"
     try:
-        if instruction is None or instruction.a is None:  # These have no lanes to measure.
+        if instruction is None or not instruction.has_known_lanes:
             problem = " ".join(_run_one_tile(instruction))
         elif computes_exactly(location, instruction):
             problem = ""
@@ -174,6 +175,11 @@ def _run_one_tile(instruction: Instruction | None) -> list[str]:
         c = f"{instruction.accumulator}:row"
         tile = 64, 64, LINE_BYTES // instruction.a_type.size
         kernel = Kernel(a, b, c, tile, tile, pipeline=instruction.pipeline)
+        if instruction.is_opaque:
+            tile = 32, 32, 2 * instruction.shape[2]
+            c = f"{default_result(instruction.a_type)}:row"
+            sums = instruction.accumulator.name
+            kernel = Kernel(a, b, c, tile, tile, accumulator=sums, op_class="wmma")
     return check.failures(Case("one tile", tile, kernel))
 
 
@@ -184,5 +190,6 @@ def _mended_target(target: Target, rows: list[Report]) -> str:
     mended = {row["name"] for row in rows}
     kept = [] if is_builtin else [as_row(i) for i in target.instructions if i.name not in mended]
     content = {"format": 1, "extends": base, **vars(target), "features": sorted(target.features)}
+    content = {key: x for key, x in content.items() if x != "" and key not in ("file", "relatives")}
     content["instructions"] = rows + kept
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None)

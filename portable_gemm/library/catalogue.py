@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from portable_gemm.description.elements import (
+    B1,
     BF16,
     F16,
     F32,
+    F64,
     OPERAND_TYPES,
     S4,
     S8,
@@ -93,6 +95,10 @@ def _own_kernels() -> Iterator[Kernel]:
     for element in (TF32, S8, U8):
         yield from with_hopper_tiles(_base(element, ("column", "row")))
     yield from with_hopper_tiles(replace(_base(F32, ("column", "row")), precision="tf32x3"))
+    for element in (F16, BF16, TF32, F64, S8, U8, S4, U4, B1):
+        for layouts in _LAYOUTS[: 1 if element.per_unit > 1 else None]:
+            for variant in _wmma_variants(replace(_base(element, layouts), op_class="wmma")):
+                yield from with_warp_tiles(variant)
 
 
 def _base(element: ElementType, layouts: tuple[str, str], kind: str = "plain") -> Kernel:
@@ -124,6 +130,15 @@ def _variants(base: Kernel) -> Iterator[Kernel]:
         for group in (4, 16) if a.type in (S8, U8, F16) else ():
             left, right = Operand(a.type, True, group), Operand(b.type, False, group)
             yield replace(base, a=str(left), b=str(right))
+
+
+def _wmma_variants(base: Kernel) -> Iterator[Kernel]:
+    a, _, result = operands(base)
+    for layout in ("row", "column"):
+        yield replace(base, c=f"{result.type}:{layout}")
+        if a.type is F16:
+            yield replace(base, c=f"f32:{layout}")
+            yield replace(base, c=f"f16:{layout}", accumulator="f16")
 
 
 def _name(kernel: Kernel) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from portable_gemm.description.elements import LAYOUTS, ElementType, parse_type
+from portable_gemm.description.kernel import parse_op_class
 from portable_gemm.description.values import parse_complex, parse_name
 from portable_gemm.errors import ArgumentError
 
@@ -100,10 +101,9 @@ class Layout(str):
 
 
 class OpClass(str):
-    """`simt`, `tensorop` or `wmma`. A Kernel refuses the last, and points to `tensorop`."""
+    """`simt`, `tensorop` or `wmma`."""
 
     __slots__ = ()
 
     def __new__(cls, name: str) -> "OpClass":
-        spellings = {"simt": (), "tensorop": ("tensor",), "wmma": ("wmmatensorop",)}
-        return super().__new__(cls, parse_name("op class", name, spellings))
+        return super().__new__(cls, parse_op_class("op class", name))

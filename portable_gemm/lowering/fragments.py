@@ -33,6 +33,7 @@ class Side:
     instruction: tuple[int, int]
     interleave: int
     conjugate: bool
+    padding: int  # In bytes, after each row. If there is any, a tile is one panel.
 
     @property
     def inner_axis(self) -> str:
@@ -49,6 +50,8 @@ class Side:
     @property
     def panel_bytes(self) -> int:
         """The widest panel in which a warp's k and a load's never carry into each other."""
+        if self.padding:
+            return self.inner * self.element.size + self.padding
         depth = self.warp[1]
         extent = depth if self.k_major and depth != power_of_two_factor(depth) else self.inner
         return min(LINE_BYTES, power_of_two_factor(extent) * self.element.size)
@@ -61,7 +64,7 @@ class Side:
         """
         group = power_of_two_factor(self.warp[0])
         carries = not self.k_major and group * self.element.size < self.panel_bytes
-        return group if carries else self.warp[0]
+        return group if carries and not self.padding else self.warp[0]
 
     @property
     def converts(self) -> bool:
@@ -100,7 +103,7 @@ def sides(schedule: Schedule) -> tuple[Side, Side]:
         taken = rounded if schedule.three_passes else taken  # It is split later.
         types = operand.type.stored, schedule.shared_type(operand), rounded, taken
         k_major = operand.row_major != bool(index)
-        storage = operand.interleave, kernel.conjugate[index]
+        storage = operand.interleave, kernel.conjugate[index], schedule.row_padding
         return Side("mn"[index], *types, k_major, tile, warp, shape, *storage)
 
     return side(0, schedule.a, instruction.a_type), side(1, schedule.b, instruction.b_type)
@@ -112,6 +115,8 @@ def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
     instruction = schedule.instruction.in_units()
     a_layout, b_layout = instruction.a, instruction.b
     assert a_layout and b_layout, "only the warp pipeline loads fragments"
+    if instruction.is_opaque:
+        return 1, _whole_tiles(a, a_layout), _whole_tiles(b, b_layout)
     has_matrix_loads = "load_matrix" in schedule.target.features
     a_by_matrix = has_matrix_loads and _suits_matrix_loads(a, a_layout)
     b_by_matrix = has_matrix_loads and _suits_matrix_loads(b, b_layout)
@@ -131,6 +136,12 @@ def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
         _plan_side(a, a_layout, a_by_matrix, steps, k_order),
         _plan_side(b, b_layout, b_by_matrix, steps, k_order | n_order),
     )
+
+
+def _whole_tiles(side: Side, layout: LaneLayout) -> Loads:
+    """All lanes name the same place, and one load takes an instruction's whole operand."""
+    in_order = tuple(range(len(layout.element)))
+    return Loads(layout, False, layout.elements, (), (), side.instruction[0], in_order, (), {})
 
 
 def _suits_matrix_loads(side: Side, layout: LaneLayout) -> bool:

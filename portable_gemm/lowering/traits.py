@@ -10,6 +10,7 @@ from portable_gemm.description.schedule import STORE_BUFFERS, STORE_ROWS, Schedu
 from portable_gemm.description.values import power_of_two_factor
 from portable_gemm.lowering.fragments import Loads, Side, plan_loads, sides
 from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
+from portable_gemm.lowering.wmma import wmma_load, wmma_wrappers
 from portable_gemm.lowering.wrappers import (
     device_name,
     sum_registers,
@@ -82,14 +83,14 @@ def instruction_traits(instruction: Instruction, multiply: str = "") -> str:
         )
         for axis in "mn"
     )
+    comment = f"// Where a lane's sums lie in the instruction's tile: {layout}"
     register = "Sum" if layout.elements == registers else "HalfPair"
     return struct(
         "Mma",
         types(Sum=instruction.accumulator, Register=register),
         _shape("", instruction.in_units().shape),
         constants(SUMS=layout.elements, REGISTERS=registers),
-        f"// Where a lane's sums lie in the instruction's tile: {layout}",
-        *places,
+        *([] if instruction.is_opaque else [comment, *places]),
         multiply or warp_wrapper(instruction),
     )
 
@@ -116,16 +117,19 @@ def _warp_members(schedule: Schedule, name: str) -> list[str]:
         types(Store=f"{'Direct' if schedule.direct_run else 'Warp'}Store<{name}>"),
         constants(IS_ARRAY=schedule.kernel.kind == "array", IS_PLANAR=schedule.planar),
         constants(GROUPS=schedule.kernel.groups),
-        constants(PREFETCHES=fragments > 1 and schedule.is_lean),
+        constants(PREFETCHES=fragments > 1 and schedule.is_lean and not schedule.is_bulky),
         constants(STARTS_EARLY=_starts_early(schedule)),
         constants(IS_CROWDED=_is_crowded(schedule)),
         constants(UNROLLED_FRAGMENTS=_unrolled_fragments(schedule, fragments)),
         constants(RESULT_ROW_MAJOR=schedule.result.row_major),
         constants(RESULT_RUN=schedule.run.length, STAGING_PITCH=schedule.staging_shape[1]),
         constants(LINES_TOGETHER=_lines_together(schedule)),
-        instruction_traits(schedule.instruction),
+        constants(IS_OPAQUE=schedule.instruction.is_opaque),
+        instruction_traits(schedule.instruction, wmma_wrappers(schedule)),
         *(
-            _operand_traits(schedule, side, *_copying(schedule, side), *_loading(side, x, steps))
+            _operand_traits(
+                schedule, side, *_copying(schedule, side), *_loading(schedule, side, x, steps)
+            )
             for side, x in zip(sides(schedule), loads, strict=True)
         ),
     ]
@@ -139,7 +143,7 @@ def _unrolled_fragments(schedule: Schedule, fragments: int) -> int:
     target = schedule.target
     if schedule.is_lean and target.language == "cuda" and "load_matrix" not in target.features:
         return min(fragments, 2)
-    return 1 if _stays_rolled(schedule) else fragments
+    return 1 if _stays_rolled(schedule) or schedule.is_bulky else fragments
 
 
 def _stays_rolled(schedule: Schedule) -> bool:
@@ -223,7 +227,7 @@ def _copying(schedule: Schedule, side: Side) -> list[str]:
     ]
 
 
-def _loading(side: Side, loads: Loads, steps: int) -> list[str]:
+def _loading(schedule: Schedule, side: Side, loads: Loads, steps: int) -> list[str]:
     in_word = side.bits_in_word
     words_stay_whole = loads.loaded_at[:in_word] == tuple(range(in_word)) and not side.converts
     words_stay_whole &= loads.layout.elements >= 1 << in_word
@@ -239,7 +243,10 @@ def _loading(side: Side, loads: Loads, steps: int) -> list[str]:
         ("position", "mn", permutation("mn", loads.position)),
     ]
     return [
-        f"// The instruction takes it as: {loads.layout}",
+        wmma_load(side, schedule)
+        if side.padding
+        else f"// The instruction takes it as: {loads.layout}",
+        constants(IS_OPAQUE=side.padding > 0),
         types(RoundedTo=side.rounded, Input=side.input),
         constants(TILES=tiles, STEPS=steps, ELEMENTS=loads.layout.elements, VECTOR=loads.vector),
         constants(SPAN=side.span, SPANS=side.warp[0] // side.span),

@@ -14,16 +14,19 @@ static PG_DEVICE void multiply(Register* d, const Left& a, const Right& b) {{
 {body}
 }}"""
 
+# Where builtins take another type than the one that device code has under that name.
+_BUILTIN_SCALARS = {"f16": "_Float16", "bf16": "__bf16", "s64": "long", "u64": "unsigned long"}
+
 
 def device_name(element: ElementType) -> str:
     return f"Complex<{element.part}>" if element.part else element.name
 
 
 def warp_wrapper(instruction: Instruction) -> str:
-    if instruction.op_class == "simt":
-        body = "  lane_product(d[0], a, b);"
-    elif instruction.builtins:
+    if instruction.builtins:
         body = _builtin_ladder(instruction)
+    elif instruction.op_class == "simt":
+        body = "  lane_product(d[0], a, b);"
     else:
         body = _warp_ptx(instruction)
     a, b = map(device_name, (instruction.a_type, instruction.b_type))
@@ -35,22 +38,33 @@ def warp_wrapper(instruction: Instruction) -> str:
 
 def _builtin_ladder(instruction: Instruction) -> str:
     """Tries each spelling in turn. Inline assembly would lack the wait states that these need."""
-    vector = f"{instruction.accumulator}x{instruction.c.elements}"
-    sums = ", ".join(f"d[{i}]" for i in range(instruction.c.elements))
-    lines = [f"  {vector} sums = {{{sums}}};"]
-    for index, (name, operand) in enumerate(instruction.builtins):
-        arguments = [f"same_bits<{operand}>(a)", f"same_bits<{operand}>(b)", "sums"]
-        arguments += ["0"] * instruction.trailing_zeros
-        lines.append(f"#{'elif' if index else 'if'} PG_HAS_BUILTIN({name})")
-        lines.append(f"  sums = {name}({', '.join(arguments)});")
+    count = instruction.c.elements
+    values = {"a": "same_bits<Operand>(a)", "b": "same_bits<Operand>(b)", "c": "sums"}
+    for side, element in (("a", instruction.a_type), ("b", instruction.b_type)):
+        values[f"{side}_is_signed"] = str(element.is_signed).lower()
+    names = *instruction.arguments, *"0" * instruction.trailing_zeros
+    arguments = ", ".join(values.get(name, name) for name in names)
+    lines = [
+        f"  using Sums = {_vector(instruction.accumulator, count)};",
+        f"  Sums sums = {{{', '.join(f'd[{i}]' for i in range(count))}}};",
+    ]
+    for index, builtin in enumerate(instruction.builtins):
+        lines.append(f"#{'elif' if index else 'if'} PG_HAS_BUILTIN({builtin.name})")
+        lines.append(f"  using Operand = {_vector(*builtin.vector)};")
+        lines.append(f"  sums = {builtin.name}({arguments});")
     lines += [
         "#elif defined(__HIP_DEVICE_COMPILE__) || defined(PG_EMULATOR)",
         f'#error "This compiler has no builtin for {instruction.name}. Name one that has in '
         'PORTABLE_GEMM_HIP_COMPILER (on Hygon, dcc/bin/clang++ in DTK), or use a SIMT kernel."',
         "#endif",
-        "  PG_UNROLL for (int i = 0; i < SUMS; ++i) d[i] = sums[i];",
+        f"  PG_UNROLL for (int i = 0; i < SUMS; ++i) d[i] = sums{'[i]' * (count > 1)};",
     ]
     return "\n".join(lines)
+
+
+def _vector(element: ElementType, count: int) -> str:
+    scalar = _BUILTIN_SCALARS.get(element.name, element.name)
+    return scalar + f" __attribute__((vector_size({count * element.size})))" * (count > 1)
 
 
 def _warp_ptx(instruction: Instruction) -> str:
@@ -58,16 +72,16 @@ def _warp_ptx(instruction: Instruction) -> str:
     sums = sum_registers(instruction)
     a_inputs = _inputs("a", instruction.a.elements, instruction.a_type)
     b_inputs = _inputs("b", instruction.b.elements, instruction.b_type)
-    d, a = _registers(0, sums), _registers(sums, len(a_inputs))
-    b, inputs = _registers(sums + len(a_inputs), len(b_inputs)), a_inputs + b_inputs
+    d, a = register_list(0, sums), register_list(sums, len(a_inputs))
+    b, inputs = register_list(sums + len(a_inputs), len(b_inputs)), a_inputs + b_inputs
     return f"""\
 #ifdef PG_EMULATOR
   PG_EMULATE("{instruction.name}", d, a.words, b.words);
 #else
   asm("{instruction.name} "
       "{d}, {a}, {b}, {d};"
-      : {_wrapped(_sum_operands(instruction, sums))}
-      : {_wrapped(inputs)});
+      : {wrapped(sum_operands(instruction, sums))}
+      : {wrapped(inputs)});
 #endif"""
 
 
@@ -88,7 +102,7 @@ def warpgroup_wrapper(schedule: Schedule) -> str:
     operand = schedule.instruction.a_type
     # Floats take a sign for A and for B, and 16-bit ones also whether each is transposed.
     settings = ", 1, 1" * operand.is_float + f", {transposes}" * (operand.size == 2)
-    registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(_registers(0, sums), 88))
+    registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(register_list(0, sums), 88))
     return f"""\
 static PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
 #ifdef PG_EMULATOR
@@ -99,20 +113,20 @@ static PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
       "{schedule.instruction_name} "
       {registers}
       ", %{sums}, %{sums + 1}, accumulate{settings}; }}"
-      : {_wrapped(_sum_operands(schedule.instruction, sums))}
+      : {wrapped(sum_operands(schedule.instruction, sums))}
       : "l"(a), "l"(b), "r"(int(accumulate)));
 #endif
 }}"""
 
 
-def _registers(first: int, count: int) -> str:
+def register_list(first: int, count: int) -> str:
     return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"
 
 
-def _sum_operands(instruction: Instruction, count: int) -> list[str]:
+def sum_operands(instruction: Instruction, count: int) -> list[str]:
     forms = {F16: '"+r"(d[{}].bits)', F32: '"+f"(d[{}])', F64: '"+d"(d[{}])'}
     return [forms.get(instruction.accumulator, '"+r"(d[{}])').format(i) for i in range(count)]
 
 
-def _wrapped(operands: Iterable[str]) -> str:
+def wrapped(operands: Iterable[str]) -> str:
     return "\n        ".join(textwrap.wrap(", ".join(operands), 90))

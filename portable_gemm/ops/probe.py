@@ -27,8 +27,9 @@ _verdicts: Once[tuple[Location, Instruction], bool] = Once()
 
 
 def require_working(location: Location, instruction: Instruction) -> None:
-    """The emulator needs no probe, nor does Hopper's pipeline, which runs on one known chip."""
-    if location.runtime.is_emulated or instruction.op_class == "simt" or instruction.a is None:
+    """The emulator needs no probe, nor does plain arithmetic."""
+    is_plain = instruction.op_class == "simt" and not instruction.builtins
+    if location.runtime.is_emulated or is_plain or not instruction.has_known_lanes:
         return
     key = location, instruction
     if not _verdicts.get(key, lambda: _remembered_verdict(*key)):
@@ -48,7 +49,7 @@ class _WrongTileError(Exception):
 def _remembered_verdict(location: Location, instruction: Instruction) -> bool:
     """Only a pass goes to disk, so that a mended installation is tried again."""
     runtime = location.runtime
-    binary = runtime.compile(lower_probe(location.target, instruction))
+    binary = runtime.binary(lower_probe(location.target, instruction))
     card = runtime.device.name, runtime.device.architecture, runtime.driver_version()
 
     def try_tile() -> bytes:
@@ -64,7 +65,7 @@ def _remembered_verdict(location: Location, instruction: Instruction) -> bool:
 
 
 def computes_exactly(location: Location, instruction: Instruction) -> bool:
-    """Whether one tile of whole numbers, laid out as the row says, comes out right."""
+    """Whether one tile of whole numbers, laid out as the row says, is within its tolerance."""
     assert instruction.a and instruction.b
     m, n, k = instruction.shape
     random = np.random.default_rng(0)
@@ -83,14 +84,17 @@ def computes_exactly(location: Location, instruction: Instruction) -> bool:
     )
     (sums,) = execute(location, instruction, *(each[np.newaxis] for each in held))
     product = a @ (1 - b) + (1 - a) @ b if instruction.a_type.bits == 1 else a @ b
-    return np.array_equal(sums, _held(product + start, instruction.c, "mn"))
+    errors = abs(sums.astype(float) - _held(product + start, instruction.c, "mn"))
+    magnitudes = _held(abs(a) @ abs(b) + abs(start), instruction.c, "mn")
+    return bool((errors <= instruction.tolerance * magnitudes).all())
 
 
 def _trial_range(element: ElementType, instruction: Instruction) -> tuple[int, int]:
     """A narrow integer's whole range tells signed from unsigned. Floats must stay exact."""
     if element.bits <= 8:
         return element.limits
-    return (-7, 7) if instruction.accumulator is F16 else (-100, 100)
+    most = 7 if instruction.accumulator is F16 else 100
+    return -most * element.is_signed, most
 
 
 def _as_stored(values: Array, element: ElementType) -> Array:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from portable_gemm.description.elements import BF16, CF32, F16, F32, S32, U32, Operand
+from portable_gemm.description.elements import B1, BF16, CF32, F16, F32, S32, U32, Operand
 from portable_gemm.description.kernel import Kernel, may_convert_first, operand_type, operands
 from portable_gemm.description.schedule import deepest, fit, gains_from_f16, least_lean_access
 from portable_gemm.description.target import Target
@@ -127,8 +127,10 @@ def _large_kernels(kernels: list[Kernel], stages: int, target: Target) -> list[K
         or any(x.interleave > 1 for x in matrices)
     ):
         return [_largest(kernels, 64, 128, target)]  # These need more registers.
-    if a.type in (S32, U32) and target.wave_size == 64 and target.registers <= 256:
-        return [_largest(kernels, 32, 128, target)]  # LLVM 17 gives each sum a 64-bit register.
+    # LLVM gives each such sum a 64-bit register, and with 32 lanes it overrates b1's room too.
+    is_costly = a.type in (S32, U32) or (a.type is B1 and target.wave_size < 64)
+    if is_costly and target.language == "hip" and target.registers <= 256:
+        return [_largest(kernels, 32, 128, target)]
     # SIMT's fragments are large, except in complex types, where each value is used four times.
     is_roomy = not is_simt or (a.type is CF32 and is_async)
     is_roomy &= a.row_major or not base.pair  # Else its addresses take too many registers.

@@ -9,6 +9,7 @@ REGISTER_STEP = 8  # A lane gets its registers in groups.
 BOOKKEEPING_REGISTERS = 32  # Addresses and counters.
 DECODER_REGISTERS = 32  # For one that looks up each row in a table.
 PATCH_REGISTERS = 8  # For finding a tap.
+NARROW_WAVE_REGISTERS = 32  # LLVM takes so many more for a Radeon's loop that works ahead.
 RESERVED_BYTES = 1024  # Of shared memory, by the driver for each block, from Ampere on.
 SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in another block.
 
@@ -18,10 +19,12 @@ def has_enough_registers(schedule: Schedule) -> bool:
     sums, copies, fragments = _contents(schedule)
     copies /= 4 if schedule.copies_asynchronously else 1  # Then only their addresses.
     needed = sums + copies + (1 + schedule.is_lean) * fragments + BOOKKEEPING_REGISTERS
-    needed += _patch_registers(schedule)
+    needed += _patch_registers(schedule) - _held_apart(schedule)
     if "load_matrix" not in schedule.target.features:
         needed += fragments / 4  # Each vector has an address of its own.
         needed += 2 * _half_empty_registers(schedule) if schedule.is_lean else 0
+    is_narrow_hip = schedule.target.language == "hip" and schedule.target.wave_size < 64
+    needed += NARROW_WAVE_REGISTERS * (is_narrow_hip and not schedule.is_bulky)
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.
     return needed <= most_registers(schedule)
 
@@ -39,10 +42,17 @@ def usual_registers(schedule: Schedule) -> int:
         wanted = 20 + sums + 0.4 * copies + 2.5 * fragments + schedule.warp[2] / 5
     else:
         wanted = 60 + 1.2 * (sums + copies) + DECODER_REGISTERS * _looks_up_rows(schedule)
-    wanted += _patch_registers(schedule)
+    apart = _held_apart(schedule)  # A lane gets equally many of both kinds.
+    wanted = max(wanted + _patch_registers(schedule) - apart, apart)
     return min(
         ceil_div(int(wanted * SQUEEZE), REGISTER_STEP) * REGISTER_STEP, most_registers(schedule)
     )
+
+
+def _held_apart(schedule: Schedule) -> float:
+    """The sums that lie in accumulator registers, where a target has a separate file of those."""
+    is_matrix = schedule.instruction.op_class != "simt"
+    return min(_contents(schedule)[0], schedule.target.accumulator_registers) * is_matrix
 
 
 def _patch_registers(schedule: Schedule) -> float:
@@ -91,9 +101,8 @@ def _fragment_bytes(schedule: Schedule) -> int:
     for axis, layout in enumerate((instruction.a, instruction.b)):
         assert layout
         tiles = schedule.warp[axis] // instruction.shape[axis] * schedule.members[axis]
-        total += tiles * (
-            layout.elements * instruction.a_type.bits // 8 if by_matrix else VECTOR_BYTES
-        )
+        held = layout.elements * instruction.a_type.bits // 8
+        total += tiles * (held if by_matrix else max(held, VECTOR_BYTES))
     return total
 
 

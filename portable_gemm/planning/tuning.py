@@ -55,6 +55,8 @@ def tuned_kernel(
     tuned: Mapping[str, Any], base: Kernel, size: Size, target: Target
 ) -> Kernel | None:
     key = problem_key(base, size, target)
+    if key not in tuned and target.tuned_as:
+        key = key.replace(target.name, target.tuned_as, 1)
     if key not in tuned:
         return None
     try:

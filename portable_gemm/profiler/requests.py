@@ -15,6 +15,7 @@ from portable_gemm.description.typing_rules import parse_activation
 from portable_gemm.description.values import parse_count, parse_number
 from portable_gemm.errors import ArgumentError
 from portable_gemm.library.description import runs_on
+from portable_gemm.library.tiles import with_warp_tiles
 from portable_gemm.planning.candidates import base_kernel
 from portable_gemm.planning.options import Options
 from portable_gemm.profiler.search import search_space
@@ -128,9 +129,13 @@ class Request:
         """The tuner's kernels, with any stages that were asked for and in the op class."""
         options = Options(form.activation, precision=form.precision)
         base = base_kernel((form.a, form.b, form.result), options)
-        if self.op_class and parse_op_class("--op_class", self.op_class) == "simt":
-            target = replace(target, instructions=())
+        op_class = self.op_class and parse_op_class("--op_class", self.op_class)
+        if op_class == "simt":
+            rows = tuple(each for each in target.instructions if each.op_class == "simt")
+            target = replace(target, instructions=rows)
             kernels = [replace(each, op_class="simt") for each in search_space(base, target)]
+        elif op_class == "wmma":
+            kernels = [*with_warp_tiles(replace(base, op_class="wmma"))]
         else:
             kernels = search_space(base, target)
         depths = parse_sweep("--stages", self.stages) if self.stages else []

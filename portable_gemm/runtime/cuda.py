@@ -15,7 +15,7 @@ import numpy as np
 
 from portable_gemm.description.schedule import LINE_BYTES
 from portable_gemm.description.signature import Binding
-from portable_gemm.description.target import Target, builtin_targets, find_target
+from portable_gemm.description.target import Target, builtin_target, builtin_targets, find_target
 from portable_gemm.errors import BackendError, OutOfMemoryError
 from portable_gemm.lowering.source import ENTRY, Program
 from portable_gemm.runtime.interface import (
@@ -346,9 +346,10 @@ def _cupy() -> Any:
 
 
 def adapt_target(target: Target | None, device: Device) -> Target:
-    """`target`, or else the newest one that the card can run, within the card's limits."""
+    """`target`, or else the card's own or the newest that it can run, within the card's limits."""
     usable = [t for t in map(find_target, builtin_targets()) if _runs_on(t, device)]
-    own = max(usable, key=lambda each: capability_of(each.architecture), default=target)
+    newest = max(usable, key=lambda each: capability_of(each.architecture), default=target)
+    own = builtin_target(device.architecture) or newest
     if not own:
         raise BackendError(f"{device.name} ({device.architecture}) is older than every target")
     if target and not _runs_on(target, device):

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import platform
+import re
 import shlex
 import shutil
 import struct
@@ -36,7 +37,11 @@ from portable_gemm.runtime.interface import (
 from portable_gemm.runtime.once import Once
 
 DEFAULT_TARGET = "gfx928"
-_DEVICE_FILES = {"cuda": ("device_cuda",), "hip": ("device_vectors", "device_hip", "device_mmac")}
+_DEVICE_FILES = {
+    "cuda": ("device_cuda",),
+    "hip": ("device_vectors", "device_hip", "device_amd", "device_mmac"),
+}
+_DEFINES_A_BUILTIN = re.compile(r"^(?:PG_\w+\(|inline \w+ )(__builtin_\w+)", re.MULTILINE)
 _TENSOR_MAP = struct.Struct("<5q5qii9h14x")  # What follows the address.
 
 
@@ -117,15 +122,18 @@ def _host_compiler(chosen: str) -> HostCompiler:
 
 
 def emulator_text(*names: str) -> str:
+    """Each builtin that the files define gets a macro that says so, for PG_HAS_BUILTIN."""
     folder = PACKAGE / "runtime" / "emulator_source"
-    return "\n".join((folder / f"{name}.h").read_text(encoding="utf-8") for name in names)
+    text = "\n".join((folder / f"{name}.h").read_text(encoding="utf-8") for name in names)
+    return _DEFINES_A_BUILTIN.sub(r"#define PG_HAS\1 1\n\g<0>", text)
 
 
 def machine_source() -> str:
     core = emulator_text("calls", "fibers", "machine", "fences", "memory")
-    return f"{core}\n{emulator_text('numbers', 'instructions', 'hopper')}"
+    return f"{core}\n{emulator_text('numbers', 'instructions', 'wmma', 'hopper')}"
 
 
+@functools.cache
 def kernel_prelude(language: str) -> str:
     return emulator_text("calls", "device", *_DEVICE_FILES[language])
 
@@ -163,7 +171,8 @@ class EmulatorRuntime(Runtime):
     def compile(self, program: Program) -> bytes:
         """Its source gets what it needs to build for the host, and an entry point in C."""
         prelude = kernel_prelude(program.target.language)
-        source = f"{prelude}\n{program.source}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
+        _, _, body = program.source.partition("\n\n")  # Like targets differ only in the title.
+        source = f"{prelude}\n{body}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
         return find_binary(host_compiler, source, f"kernel on {platform.machine()}")
 
     def load(self, binary: bytes, program: Program) -> _Function:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.description.signature import Binding
-from portable_gemm.description.target import Target, builtin_targets, find_target, simt_target
+from portable_gemm.description.target import Target, builtin_target, simt_target
 from portable_gemm.errors import ArgumentError, BackendError, OutOfMemoryError
 from portable_gemm.lowering.arguments import MESSAGE, SENT_WORDS
 from portable_gemm.lowering.source import ENTRY, Program, lower_send
@@ -162,8 +162,8 @@ class HipRuntime(Runtime):
 
 def adapt_target(target: Target | None, device: Device) -> Target:
     """`target`, or else the card's own, within its limits. A card with no file gets SIMT."""
-    is_known = device.architecture in builtin_targets()
-    own = find_target(device.architecture) if is_known else simt_target("hip")
+    known = builtin_target(device.architecture)
+    own = known or simt_target("hip")
     if target is None:
         target = replace(own, name=device.architecture)
     elif target.language != "hip" or (
@@ -176,7 +176,7 @@ def adapt_target(target: Target | None, device: Device) -> Target:
             f"{target.name} has waves of {target.wave_size} lanes, and {device.name} has "
             f"{device.wave_size}; set PORTABLE_GEMM_TARGET={simt_target('hip').name} to use SIMT"
         )
-    is_other = is_known and target.architecture != device.architecture
+    is_other = known and target.architecture != device.architecture
     return replace(
         device.within_limits(target, own if is_other else None), architecture=device.architecture
     )

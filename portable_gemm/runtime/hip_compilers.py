@@ -13,6 +13,7 @@ from portable_gemm.lowering.source import lower_probe
 from portable_gemm.runtime.compiler import CommandCompiler, Compiled, Resources
 from portable_gemm.runtime.hip_toolkits import Toolkit, loaded_runtimes, toolkits
 from portable_gemm.runtime.once import Once
+from portable_gemm.runtime.target_faults import first_error
 
 COMPILER_VARIABLE = "PORTABLE_GEMM_HIP_COMPILER"
 # Where a toolkit keeps compilers, best first. On some DTK installs only dcc has Hygon's builtins.
@@ -119,24 +120,24 @@ def _named(text: str) -> HipCompiler:
 
 
 def _first_to_know(target: Target) -> HipCompiler:
-    """Nothing but trying tells whether a compiler has an architecture and its builtins."""
-    source = lower_probe(target, target.instructions[0] if target.instructions else None).source
-    refusals = []
-    for compiler in candidates():
-        try:
-            compiler.binary(source, target.architecture)
-        except CompileError as error:
-            refusals.append(f"\n  {compiler.name}: {_first_error(str(error))}")
-        else:
-            return compiler
+    """Nothing but trying tells whether a compiler has an architecture and its builtins.
+
+    A user's first row may itself be wrong. Then the architecture must do, and the row is blamed
+    when it is used.
+    """
+    for row in [*target.instructions[:1], *[None] * bool(target.file)] or [None]:
+        refusals = []
+        for compiler in candidates():
+            try:
+                compiler.binary(lower_probe(target, row).source, target.architecture)
+            except CompileError as error:
+                refusals.append(f"\n  {compiler.name}: {first_error(error)}")
+            else:
+                return compiler
+    named_by = f", which {target.file} names," * bool(target.file)
     raise BackendError(
-        f"no compiler for {target.architecture} was found. Hygon's targets need DTK's hipcc or "
-        "dcc/bin/clang++; AMD's need ROCm, or clang with lld. Name the toolkit's folder in "
-        f"ROCM_PATH, or the compiler in {COMPILER_VARIABLE}."
+        f"no compiler for {target.architecture}{named_by} was found. Hygon's targets need DTK's "
+        "hipcc or dcc/bin/clang++; AMD's need ROCm, or clang with lld. Name the toolkit's folder "
+        f"in ROCM_PATH, or the compiler in {COMPILER_VARIABLE}."
         + (f" These were tried:{''.join(refusals)}" if refusals else "")
     )
-
-
-def _first_error(log: str) -> str:
-    lines = log.splitlines()
-    return next((line for line in lines[1:] if "error" in line.lower()), " ".join(lines[:2]))

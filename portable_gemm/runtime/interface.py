@@ -14,6 +14,7 @@ from portable_gemm.errors import ArgumentError, OutOfMemoryError
 from portable_gemm.lowering.source import Program
 from portable_gemm.runtime.compiler import Compiler, find_binary
 from portable_gemm.runtime.once import Once
+from portable_gemm.runtime.target_faults import blaming_file
 
 _CAPTURE_ERRORS = range(900, 909)  # CUDA and HIP number them alike.
 
@@ -37,12 +38,13 @@ class Device:
     def within_limits(self, target: Target, own: Target | None = None) -> Target:
         """If the target is another card's, `own` is this one's, which knows its speed."""
         card = own or target
+        lacking = max(0, card.shared_memory - self.shared_memory)
         return replace(
             replace(target, **{name: getattr(card, name) for name in CARD_NUMBERS}),
             # Cards that share a file differ in size, and their bandwidth roughly follows.
             bandwidth=card.bandwidth * self.processors / card.processors,
             l2_bytes=self.l2_bytes or card.l2_bytes,
-            processor_shared_memory=min(card.processor_shared_memory, self.shared_memory + 1024),
+            processor_shared_memory=card.processor_shared_memory - lacking,
             shared_memory=min(target.shared_memory, self.shared_memory),
             processors=self.processors,
             wave_size=self.wave_size,
@@ -112,7 +114,11 @@ class Runtime(ABC):
 
     def function(self, program: Program) -> Any:
         """The program, compiled and loaded. It stays loaded, since a captured graph may use it."""
-        return self._functions.get(program, lambda: self.load(self.compile(program), program))
+        return self._functions.get(program, lambda: self.load(self.binary(program), program))
+
+    def binary(self, program: Program) -> bytes:
+        with blaming_file(program.target, self.compile):
+            return self.compile(program)
 
     @abstractmethod
     def adapt(self, target: Target | None) -> Target:

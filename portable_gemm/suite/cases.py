@@ -1,6 +1,7 @@
 """Reads case files, and makes a case of each kernel that `gemm` picks for speed."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,8 +13,10 @@ from portable_gemm.description.documents import (
     parse_sections,
     read_document,
 )
+from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.kernel import Kernel, compute_type, operands, read_kernel
 from portable_gemm.description.target import Target
+from portable_gemm.description.typing_rules import default_result
 from portable_gemm.description.values import (
     format_shape,
     parse_complex,
@@ -37,6 +40,10 @@ from portable_gemm.suite.convolutions import Convolution, parse_convolution
 CASE_FILES = tuple(
     Path(__file__).parent / "cases" / f"{name}.yaml"
     for name in ("threadblock", "ragged", "operations", "convolutions")
+)
+_LAYOUTS = (  # Of A, B and the result.
+    *(("row", "column", "row"), ("column", "row", "column")),
+    *(("row", "row", "column"), ("column", "column", "row")),
 )
 MAX_ELEMENTS = 1 << 27  # In one matrix of a case. The reference holds several copies in float64.
 MAX_ARRAY_PROBLEMS = 1 << 17  # Each is drawn and checked on its own.
@@ -72,7 +79,7 @@ _OPTIONAL: dict[str, Any] = {
 
 def builtin_cases(target: Target) -> list[Case]:
     listed = (case for path in CASE_FILES for case in read_cases(path))
-    return [*listed, *_picked_cases(target), *_im2col_cases(target)]
+    return [*listed, *_picked_cases(target), *_im2col_cases(target), *_row_cases(target)]
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -175,6 +182,31 @@ def _picked_cases(target: Target) -> Iterator[Case]:
         )
         name = "_".join(word for word in words if word)
         yield Case(f"gemm_{kernel.pipeline}.{name}", problem, kernel, file=__name__)
+
+
+def _row_cases(target: Target) -> Iterator[Case]:
+    """For the rows that no kernel gets unless it asks: wmma's, and a type's further shapes."""
+    seen, number = set(), itertools.count()
+    for row in (each for each in target.instructions if each.pipeline == "warp"):
+        types = row.a_type, row.b_type, row.accumulator
+        is_first = types not in seen
+        seen.add(types)
+        if row.is_opaque or (row.builtins and not is_first):
+            for layouts in _LAYOUTS[: 1 if row.a_type.per_unit > 1 else None]:
+                yield _row_case(row, layouts, next(number))
+
+
+def _row_case(row: Instruction, layouts: tuple[str, ...], number: int) -> Case:
+    """Cases take turns at warps that share k, and at split-K."""
+    types = row.a_type, row.b_type, default_result(row.a_type)
+    a, b, c = (f"{element}:{layout}" for element, layout in zip(types, layouts, strict=True))
+    k = max(row.shape[2], 256 // row.a_type.bits, 8)
+    asked: Any = {"op_class": row.op_class, "instruction": row.shape}
+    tiles = (64, 64, 2 * k), (32, 32, k << number % 2)
+    kernel = Kernel(a, b, c, *tiles, accumulator=row.accumulator.name, **asked)
+    words = *map(str, types[:2]), f"sum_{row.accumulator}", format_shape(row.shape), *layouts
+    name = f"gemm_{row.op_class}_rows.{'_'.join(words)}"
+    return Case(name, (104, 72, 7 * k), kernel, split_k=1 + number % 3, file=__name__)
 
 
 def _im2col_cases(target: Target) -> Iterator[Case]:

@@ -9,8 +9,10 @@ import numpy as np
 
 from portable_gemm.description.elements import COMPLEX_OF, F16, ElementType
 from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type, operands
+from portable_gemm.description.schedule import fit
 from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.runtime.emulator import watching
+from portable_gemm.runtime.selection import current_choice, locate
 from portable_gemm.suite import reference
 from portable_gemm.suite.calls import Array, Inputs, call, input_sets
 from portable_gemm.suite.cases import Case
@@ -109,6 +111,7 @@ def _expected(case: Case, inputs: Inputs, whole: bool) -> reference.Expected:
         error = error if sums is F16 and k > 512 else 0
     else:
         error = error or reference.sum_error(0, compute)
+    error += fit(kernel, locate(current_choice()).target).instruction.tolerance
     addends = [factor * reference.widened(values) for factor, values in added]
     return reference.expected(a, b, addends, case.alpha, kernel, error)
 

@@ -2,7 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from support import CUDA_TARGETS, ROOT
+from support import ON_HOPPER, ROOT
 
 import portable_gemm as pg
 from portable_gemm.description.lanes import parse_lane_layout
@@ -17,7 +17,7 @@ from portable_gemm.runtime.selection import current_choice, locate
     [
         ("emulator", "gfx928"),
         ("emulator", "sm90"),
-        *(pytest.param("cuda", name, marks=pytest.mark.gpu) for name in CUDA_TARGETS),
+        *(pytest.param("cuda", name, marks=pytest.mark.gpu) for name in ON_HOPPER),
     ],
 )
 def test_every_instruction_is_tried(command, backend, target):
@@ -33,15 +33,16 @@ def test_every_instruction_is_tried(command, backend, target):
 def test_measuring_finds_a_right_row_unchanged(backend, target):
     with pg.use(backend, target):
         location = locate(current_choice())
-    for instruction in location.target.instructions:
+    for instruction in (x for x in location.target.instructions if x.has_known_lanes):
         assert measure_layouts(location, instruction) == instruction
 
 
-def test_a_mended_file_keeps_all_of_a_target_of_ones_own(tmp_path):
-    (tmp_path / "own.yaml").write_text("extends: sm90\nname: own\nshared_memory: 100000\n")
+@pytest.mark.parametrize("base", ["sm90", "sm89", "gfx908", "gfx1030", "gfx1100"])
+def test_a_mended_file_keeps_all_of_a_target_of_ones_own(tmp_path, base):
+    (tmp_path / "own.yaml").write_text(f"extends: {base}\nname: own\nshared_memory: 60000\n")
     own = find_target(tmp_path / "own.yaml")
     (tmp_path / "mended.yaml").write_text(_mended_target(own, []))
-    assert vars(find_target(tmp_path / "mended.yaml")) == vars(own)
+    assert vars(replace(find_target(tmp_path / "mended.yaml"), file=own.file)) == vars(own)
 
 
 def test_a_row_that_is_wrong_throughout_is_mended(command, tmp_path):

@@ -1,6 +1,7 @@
 """What the vendors' real compilers make of every kernel. ci/full runs all, and .ci/run a sample."""
 
 import functools
+import math
 import re
 import subprocess
 import zlib
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from choices import LEAST_FILLING, launch_for
 from pickable import pickable_kernels
-from support import BF16, CUDA_TARGETS, ROOT, kernel
+from support import ALL_TARGETS, BF16, ROOT, kernel
 
 import portable_gemm as pg
 from portable_gemm.description.schedule import fit
@@ -33,21 +34,25 @@ from portable_gemm.runtime.cache import cached
 from portable_gemm.runtime.compiler import Compiled
 from portable_gemm.runtime.emulator import emulator_text
 from portable_gemm.runtime.hip_compilers import Clang, Hiprtc
-from portable_gemm.runtime.nvrtc import nvrtc
+from portable_gemm.runtime.nvrtc import capability_of, nvrtc
 from portable_gemm.runtime.selection import current_choice
 from portable_gemm.suite.cases import builtin_cases
 
 pytestmark = pytest.mark.toolchain
 CONDA = ROOT / ".toolchains" / "conda"
-SHARES = 71  # Into which a target's kernels are dealt. .ci/run takes one.
-WIDE_LOAD = r"UTMALDG|LDG\w*(\.\w+)*\.128|global_load_dwordx4"
+HYGON = "gfx928", "gfx938"
+SAMPLED = "sm70", "sm75", "sm80", "sm90", "gfx928", "gfx942", "gfx1100"
+SHARES = 71  # Into which a target's kernels are dealt. .ci/run takes one, of those above.
+WIDE_LOAD = r"UTMALDG|LDG\w*(\.\w+)*\.128|global_load_(dwordx4|b128)"
 
-# No public compiler knows gfx928. Its source is compiled for gfx906, which has the same registers,
-# with each matrix builtin as an opaque operation on exactly the builtin's types.
+# No public compiler knows Hygon's. Their source is compiled for gfx906, which has the same
+# registers, with each matrix builtin as an opaque operation on exactly the builtin's types.
 MMAC_STAND_INS = r"""
 #define PG_HAS_BUILTIN(builtin) PG_HAS##builtin
-#define PG_MMAC(builtin, Sums, Operand, instruction)                                   \
-  __attribute__((device, always_inline)) inline Sums builtin(Operand a, Operand b, Sums d) { \
+#define PG_MMAC(builtin, Sums, Operand, instruction, FLAGS)                            \
+  template <class... Flags> __attribute__((device, always_inline))                     \
+  inline Sums builtin(Operand a, Operand b, Sums d, Flags...) {                        \
+    static_assert(sizeof...(Flags) == FLAGS);                                          \
     asm("s_nop 13" : "+v"(d) : "v"(a), "v"(b));                                        \
     return d;                                                                          \
   }
@@ -81,7 +86,7 @@ class Built:
     def __init__(self, program, folder, compiler=None, spelling=1):
         target, source = program.target, program.source
         architecture = target.architecture
-        if target.name == "gfx928":
+        if target.name in HYGON:
             stand_ins = (
                 emulator_text("device_vectors") + MMAC_STAND_INS + emulator_text("device_mmac")
             )
@@ -109,9 +114,8 @@ class Built:
     def holds_instruction_of(self, schedule):
         """Disassembling takes longer than compiling, and SIMT has no instruction to lose."""
         instruction = schedule.instruction
-        return instruction.op_class == "simt" or re.search(
-            mnemonic(instruction, schedule.target), self.code
-        )
+        is_plain = instruction.op_class == "simt" and not instruction.builtins
+        return is_plain or re.search(mnemonic(instruction, schedule.target), self.code)
 
 
 def mnemonic(instruction, target):
@@ -120,14 +124,18 @@ def mnemonic(instruction, target):
     sums = instruction.accumulator.real
     if target.language == "hip":
         spelt = re.sub(r"(x\d+)_?", r"\1_?", instruction.name).removesuffix("_1k")
-        return "s_nop 13" if target.name == "gfx928" else f"v_{spelt}"
+        spelt = re.sub(r"dot\d", r"\g<0>c?", spelt)  # With a c, it adds in place.
+        return "s_nop 13" if target.name in HYGON else f"v_{spelt}"
     if instruction.pipeline == "specialised":
         return rf"[HI]GMMA\.64x\d+x{k}"
     letter = (
         "B" if instruction.a_type.bits == 1 else "D" if sums.bits == 64 else "HI"[not sums.is_float]
     )
-    if instruction.a_type.bits == 4 and target.name == "sm90":
-        return "IMMA"  # Hopper has no 4-bit unit, and ptxas widens the operands.
+    capability = capability_of(target.architecture)
+    if capability >= {4: 90, 1: 100}.get(instruction.a_type.bits, math.inf):
+        return "IMMA"  # These have no unit for such operands, and ptxas widens them.
+    if instruction.is_opaque or (letter == "D" and capability >= 100):
+        return f"{letter}MMA"  # It becomes several of the card's own.
     return rf"{letter}MMA\.{m}x?{n}x?{k}"
 
 
@@ -147,7 +155,9 @@ def listed(kernels_of, target):
 
 def in_shares(targets):
     shares = [
-        pytest.param(target, share, marks=[pytest.mark.slow] * (share != 2 * number))
+        pytest.param(
+            target, share, marks=[pytest.mark.slow] * (share != 2 * number or target not in SAMPLED)
+        )
         for number, target in enumerate(targets)
         for share in range(SHARES)
     ]
@@ -160,7 +170,7 @@ def share_of(kernels_of, target, share):
     return every[share % len(every) :: SHARES]
 
 
-TARGETS = (*CUDA_TARGETS, "gfx906", "gfx90a", "gfx942", "gfx928")
+TARGETS = [name for name in ALL_TARGETS if name != "gfx936"]  # Its source is gfx928's.
 
 
 def suite_kernels(target):
@@ -217,7 +227,7 @@ def test_volta_takes_the_registers_that_the_choice_counts_on(tmp_path, size):
     assert taken <= usual_registers(schedule) + 16 < 255
 
 
-@in_shares(("gfx90a", "gfx942", "gfx928"))
+@in_shares(("gfx90a", "gfx942", *HYGON))
 def test_no_stack_on_the_llvm_of_hygons_compiler(tmp_path, target, share):
     for schedule in share_of(pickable_kernels, target, share):
         built = Built(lower_gemm(schedule), tmp_path, old_clang())
@@ -303,7 +313,7 @@ def test_each_of_hygons_spellings(tmp_path, spelling):
 def test_a_wrong_operand_type_for_a_spelling_is_seen(tmp_path):
     tf32 = kernel(a="tf32:row", b="tf32:column", c="f32:row")
     program = lower_gemm(fit(tf32, find_target("gfx928")))
-    wrong = replace(program, source=program.source.replace("same_bits<s32x2>", "same_bits<f32x2>"))
+    wrong = replace(program, source=program.source.replace("Operand = s32", "Operand = f32"))
     with pytest.raises(CompileError, match="no matching function"):
         Built(wrong, tmp_path)
 

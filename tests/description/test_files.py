@@ -57,7 +57,7 @@ def test_mistakes_name_the_file_and_the_cause(tmp_path, text, message):
 
 
 def read_target(path):
-    return vars(find_target(path))
+    return vars(find_target(path)) | {"file": None}
 
 
 def read_kernels_of_cases(path):

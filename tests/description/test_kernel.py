@@ -2,7 +2,7 @@ import dataclasses
 import pickle
 
 import pytest
-from support import CUDA_TARGETS, HIP_TARGETS, kernel
+from support import ALL_TARGETS, kernel
 
 import portable_gemm as pg
 from portable_gemm.description.schedule import fit
@@ -31,7 +31,7 @@ def test_a_kernel_is_a_frozen_value():
         ({"stages": 0}, "at least 1"),
         ({"alignment": 3}, "powers of two"),
         ({"cluster": (2, 1)}, "specialised"),
-        ({"op_class": "wmma"}, "tensorop"),
+        ({"op_class": "mfma"}, "simt, tensorop, wmma"),
     ],
 )
 def test_malformed_kernels(changes, message):
@@ -44,6 +44,8 @@ def test_malformed_kernels(changes, message):
     [
         ("sm60", {"op_class": "tensorop"}, "sm60 has no tensorop instruction for f16"),
         ("sm75", {"instruction": (16, 8, 16)}, "it has 16x8x8"),
+        ("gfx1100", {"op_class": "wmma"}, "gfx1100 has no wmma instruction for f16"),
+        ("sm75", {"op_class": "wmma", "pair": True}, "takes no pair"),
         ("gfx928", {"pipeline": "specialised"}, "in the specialised pipeline"),
         ("gfx928", {"warp": (8, 32, 32)}, "must be a multiple of 16x16x16"),
         ("gfx928", {"threadblock": (128, 64, 32), "warp": (16, 16, 32)}, "2,048 threads"),
@@ -67,6 +69,11 @@ def test_kernels_that_a_target_cannot_run(target, changes, message):
         ("gfx928", "u8", "mmac_i32_16x16x32_u8"),
         ("gfx90a", "tf32", "simt"),
         ("gfx942", "tf32", "xf32"),
+        ("gfx950", "tf32", "simt"),
+        ("gfx950", "bf16", "16x16x32_bf16"),
+        ("gfx908", "bf16", "16x16x8bf16"),
+        ("gfx1030", "f16", "dot2"),
+        ("gfx1102", "u8", "wmma_i32_16x16x16_iu8"),
     ],
 )
 def test_the_default_instruction(target, element, name):
@@ -75,7 +82,7 @@ def test_the_default_instruction(target, element, name):
 
 
 def test_target_names():
-    assert sorted(builtin_targets()) == sorted(CUDA_TARGETS + HIP_TARGETS)
+    assert sorted(builtin_targets()) == sorted(ALL_TARGETS)
     spellings = ("SM_75", "sm_90a", "gfx90a", "gfx928:sramecc+:xnack-")
     assert [find_target(name).name for name in spellings] == ["sm75", "sm90", "gfx90a", "gfx928"]
     with pytest.raises(ValueError, match="unknown target 'gfx982'"):

@@ -220,7 +220,7 @@ def test_the_memory_format_is_the_one_that_pytorchs_library_would_give(torch, po
 
 
 # What gfx90a's instruction for f16 does to its operands.
-AS_GIVEN = "16x16x16f16(same_bits<f16x4>(a), same_bits<f16x4>(b)"
+AS_GIVEN = "16x16x16f16(same_bits<Operand>(a), same_bits<Operand>(b)"
 FLUSH = """[](const Pack<f16, 4>& given) {
     Pack<f16, 4> kept = {};
     for (int i = 0; i < 4; ++i) if (given.get(i).bits & 0x7c00) kept.put(i, given.get(i));

@@ -158,9 +158,15 @@ def test_the_whole_suite_passes_with_a_mended_row(tmp_path):
 
 
 def test_an_unknown_card_with_32_lanes_gets_simt(tmp_path):
-    done = cli("suite", SAMPLE, **standins.rocm(tmp_path, "gfx1100", wave_size=32))
+    done = cli("suite", SAMPLE, **standins.rocm(tmp_path, "gfx1010", wave_size=32))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "GFX1100_gemm" in done.stdout and "instruction: simt_f32" in done.stdout
+    assert "GFX1010_gemm" in done.stdout and "instruction: simt_f32" in done.stdout
+
+
+def test_a_radeon_gets_its_relatives_instructions(tmp_path):
+    done = cli("suite", "--gtest_filter=*ragged.f16_odd", **standins.rocm(tmp_path, "gfx1102", 32))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "GFX1102_gemm" in done.stdout and "instruction: wmma_f32_16x16x16_f16" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -198,6 +204,8 @@ def test_the_architecture_is_found_where_the_struct_has_moved_it():
         ("gfx936", "gfx928", True),
         ("gfx942", "gfx906", True),
         ("gfx928", "gfx942", False),
+        ("gfx938", "gfx928", False),
+        ("gfx950", "gfx942", False),
         ("gfx928", "sm75", False),
     ],
 )

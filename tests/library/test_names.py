@@ -1,7 +1,6 @@
 import pytest
 from support import kernel
 
-import portable_gemm as pg
 from portable_gemm.description.elements import TYPES
 from portable_gemm.library import Layout, NumericType, OpClass
 
@@ -60,5 +59,4 @@ def test_layouts_and_op_classes():
     spellings = "RowMajor", "n", "ColumnMajorInterleavedK4", "row_interleaved16", "TensorNHWC"
     assert list(map(Layout, spellings)) == ["row", "column", "nk4", "tk16", "nhwc"]
     assert list(map(OpClass, ("TensorOp", "SIMT", "wmma"))) == ["tensorop", "simt", "wmma"]
-    with pytest.raises(pg.Error, match="tensorop"):
-        kernel(op_class=OpClass("wmma"))
+    assert kernel(op_class=OpClass("WmmaTensorOp")).op_class == "wmma"

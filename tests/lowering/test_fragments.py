@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 
 import pytest
-from support import CUDA_TARGETS, HIP_TARGETS
+from support import ALL_TARGETS
 
 import portable_gemm as pg
 from portable_gemm.description.lanes import LaneLayout
@@ -82,7 +82,7 @@ def schedules(target):
             continue
 
 
-@pytest.mark.parametrize("target", [*CUDA_TARGETS, *HIP_TARGETS])
+@pytest.mark.parametrize("target", ALL_TARGETS)
 def test_each_register_gets_the_element_that_the_instruction_wants(target):
     found = list(schedules(target))
     assert len(found) >= 20

@@ -48,6 +48,13 @@ def test_a_file_of_format_1_is_read():
     assert pg.plan(A, B).kernel == ODD
 
 
+@pytest.mark.parametrize("target, is_used", [("sm89", True), ("sm87", True), ("sm90", False)])
+def test_results_from_when_a_card_had_no_target_of_its_own(target, is_used):
+    save_tuning(DEVICE, KEY.replace("gfx928", "sm80"), ODD)
+    with pg.use(target=target):
+        assert (pg.plan(A, B).kernel == ODD) == is_used
+
+
 def test_tuners_at_once_lose_nothing():
     script = """
 import sys

@@ -94,9 +94,13 @@ def test_a_call_after_import_and_fork():
     "card, shared_memory, name",
     [
         ("sm_61", 49152, "sm60"),
-        ("sm_86", 101376, "sm80"),
+        ("sm_72", 98304, "sm70"),
+        ("sm_86", 101376, "sm86"),
+        ("sm_87", 166912, "sm87"),
+        ("sm_89", 101376, "sm89"),
         ("sm_90", 232448, "sm90"),
-        ("sm_120", 101376, "sm80"),
+        ("sm_103", 232448, "sm100"),
+        ("sm_121", 101376, "sm120"),
     ],
 )
 def test_a_card_gets_the_best_target_within_its_limits(card, shared_memory, name):

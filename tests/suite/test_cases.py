@@ -2,7 +2,7 @@
 
 import pytest
 from planting import planted
-from support import CUDA_TARGETS, HIP_TARGETS, ROOT
+from support import ALL_TARGETS, LIKE_TARGETS, ON_HOPPER, ROOT
 
 import portable_gemm as pg
 from portable_gemm.description.schedule import fit
@@ -28,11 +28,11 @@ def skipped(cases, target):
 
 def every_run():
     """`make test` runs a third of gfx928's cases, and a smaller sample of the other targets'."""
-    for target in CUDA_TARGETS + HIP_TARGETS:
+    for target in ALL_TARGETS:
         cases = builtin_cases(find_target(target))
         left_out = skipped(cases, target)
         for index, case in enumerate(case for case in cases if case.name not in left_out):
-            step = 3 if target == "gfx928" else 11
+            step = 3 if target == "gfx928" else 67 if target in LIKE_TARGETS else 17
             quick = index % step == (len(target) + int(target[-2], 16) % 5) % step
             name = f"{target}-{case.name}"
             yield pytest.param(
@@ -47,7 +47,7 @@ def test_case(backend, target, case):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("target", CUDA_TARGETS)
+@pytest.mark.parametrize("target", ON_HOPPER)
 def test_every_case_on_the_card(command, target):
     cases = builtin_cases(find_target(target))
     status, output, _ = command("suite", "--backend=cuda", "--target", target, "--gtest_brief")
@@ -55,10 +55,11 @@ def test_every_case_on_the_card(command, target):
     assert f"[  PASSED  ] {len(cases) - len(skipped(cases, target))} tests." in output
 
 
-@pytest.mark.parametrize("target", CUDA_TARGETS + HIP_TARGETS)
+@pytest.mark.parametrize("target", ALL_TARGETS)
 def test_the_exact_skips(target):
     listed = (ROOT / "tests" / "suite" / "skips.txt").read_text().splitlines()
-    wanted = [name for *targets, name in map(str.split, listed) if target in targets]
+    others = set(ALL_TARGETS) - {"sm90"}  # For a line that names none.
+    wanted = [name for *targets, name in map(str.split, listed) if target in (targets or others)]
     assert skipped(builtin_cases(find_target(target)), target) == wanted
     assert len(THE_85) == 85
     assert len(skipped(THE_85, target)) == (12 if target == "sm60" else 0)

@@ -36,14 +36,17 @@ struct Fragment {
         const u32 step = offset_of<Op>(mn % Op::SPAN, k_start + Op::load_k(load));
         // Within a line the swizzle makes offsets combine by XOR. Whole lines add, which costs
         // nothing: the compiler folds them into the instruction.
-        const u32 offset = (first.of_span[mn / Op::SPAN] ^ step % 128) + step / 128 * 128;
+        const u32 start = first.of_span[mn / Op::SPAN];
+        const u32 offset = Op::IS_OPAQUE ? start + step : (start ^ step % 128) + step / 128 * 128;
         loaded[member].put(load * Op::VECTOR, read(stage + Op::start(member) + offset));
       }
     }
   }
 
   static PG_DEVICE Pack<T, Op::VECTOR> read(int offset) {
-    if constexpr (Op::BY_MATRIX) {
+    if constexpr (Op::IS_OPAQUE) {
+      return Op::load(offset);
+    } else if constexpr (Op::BY_MATRIX) {
       Pack<T, Op::VECTOR> vector;
 #if PG_LOAD_MATRIX
       load_matrices<!Op::K_MAJOR>(vector.words, offset);

@@ -46,12 +46,12 @@ PG_DEVICE void main_loop(Accumulator<P>& sums, int plane, const ReaderA& a_reade
   const FragmentLoader<P> load(warp);
 
   // Tiles past the end of k are copied like any other: they read nothing and hold zeros.
-  const auto start_copies = [&](int stage, int part = 0, int parts = 1) {
+  const auto start_copies = [&](int stage, int part = 0, int parts = 1) PG_INLINED {
     a.start(stage * P::STAGE_BYTES, part, parts);
     b.start(stage * P::STAGE_BYTES, part, parts);
     if (part == parts - 1) commit_copies();
   };
-  const auto finish_copies = [&](int stage) {
+  const auto finish_copies = [&](int stage) PG_INLINED {
     a.finish(stage * P::STAGE_BYTES);
     b.finish(stage * P::STAGE_BYTES);
   };
@@ -62,13 +62,13 @@ PG_DEVICE void main_loop(Accumulator<P>& sums, int plane, const ReaderA& a_reade
 
   Ring<P::STAGES> reading;
   int writing = P::STAGES - 1;
-  const auto wait_for_stage = [&] {
+  const auto wait_for_stage = [&]() PG_INLINED {
     wait_for_copies<AHEAD - 1>();
     block_barrier();  // The stage to read is complete, and no warp still reads the one to write.
     // Loads into registers start as soon as those are free, which gives them a whole tile's time.
     if constexpr (P::STARTS_EARLY) start_copies(writing);
   };
-  const auto next_stage = [&] {
+  const auto next_stage = [&]() PG_INLINED {
     if constexpr (P::STAGES == 1) block_barrier();
     finish_copies(writing);
     writing = reading.stage;

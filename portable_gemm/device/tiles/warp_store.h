@@ -35,12 +35,20 @@ struct WarpStore {
     PG_UNROLL for (int i = 0; i < P::A::TILES; ++i) {
       PG_UNROLL for (int j = 0; j < P::B::TILES; ++j) {
         // Indexing by `pass` instead would move the sums out of registers.
-        if ((BY_ROWS ? i : j) != pass) continue;
-        PG_UNROLL for (int e = 0; e < Mma::SUMS; ++e) {
-          const u32 line = BY_ROWS ? Mma::sum_m(warp.lane, e) : Mma::sum_n(warp.lane, e);
-          const u32 along = BY_ROWS ? sums.column(warp.lane, j, e) : sums.row(warp.lane, i, e);
-          store_shared(offset(warp.index, line, along), pack_of(sums.at(i, j, e)));
-        }
+        if ((BY_ROWS ? i : j) == pass) stage_tile(sums, i, j);
+      }
+    }
+  }
+
+  PG_DEVICE void stage_tile(const Accumulator<P>& sums, int i, int j) const {
+    if constexpr (P::IS_OPAQUE) {
+      const u32 along = BY_ROWS ? j * Mma::N : i * Mma::M;
+      Mma::store(offset(warp.index, 0, along), sums.registers + sums.first(0, i, j));
+    } else {
+      PG_UNROLL for (int e = 0; e < Mma::SUMS; ++e) {
+        const u32 line = BY_ROWS ? Mma::sum_m(warp.lane, e) : Mma::sum_n(warp.lane, e);
+        const u32 along = BY_ROWS ? sums.column(warp.lane, j, e) : sums.row(warp.lane, i, e);
+        store_shared(offset(warp.index, line, along), pack_of(sums.at(i, j, e)));
       }
     }
   }

@@ -11,6 +11,7 @@ void pg_emu_watch_global(const void* address, int bytes, bool writes);
 void pg_emu_watch_shared(int offset, int bytes, bool writes);
 void pg_emu_watch_counter(const void* address);
 void pg_emu_watch_main_loop(bool inside);
+void pg_emu_refuse(const char* reason);
 
 void pg_emu_wait_for_earlier_kernels();
 void pg_emu_device_fence();
@@ -24,10 +25,15 @@ float pg_emu_half_to_float(unsigned short bits);
 unsigned short pg_emu_float_to_half(float value);
 unsigned short pg_emu_float_to_bfloat(float value);
 unsigned pg_emu_multiply_add_halves(unsigned a, unsigned b, unsigned c);
+float pg_emu_dot_halves(unsigned a, unsigned b, float sum);
 
 // `name` is in PTX's style: a family, a shape such as m16n8k8, and the types of D, A and B.
 const void* pg_emu_find_instruction(const char* name);
 void pg_emu_multiply(const void* instruction, void* sums, const void* a, const void* b);
+// wmma's. `operand` is 'a' or 'b', and a stride counts elements.
+void pg_emu_load_fragment(const void* instruction, char operand, void* to, int offset, int stride);
+void pg_emu_store_fragment(const void* instruction, bool by_rows, const void* from, int offset,
+                           int stride);
 void pg_emu_load_matrices(unsigned* to, int count, bool transpose, int offset);
 void pg_emu_store_matrices(const unsigned* from, int count, int offset);
 

@@ -14,6 +14,8 @@ struct PgIndex { unsigned x; };
 #define gridDim PgIndex{pg_emu_blocks()}
 
 #define PG_EMULATE_WARPGROUP(name, ...) pg_emu_multiply_async(PG_INSTRUCTION(name), __VA_ARGS__)
+#define PG_EMULATE_LOAD(name, ...) pg_emu_load_fragment(PG_INSTRUCTION(name), __VA_ARGS__)
+#define PG_EMULATE_STORE(name, ...) pg_emu_store_fragment(PG_INSTRUCTION(name), __VA_ARGS__)
 
 inline void __syncthreads() { pg_emu_block_barrier(); }
 inline void __threadfence() { pg_emu_device_fence(); }

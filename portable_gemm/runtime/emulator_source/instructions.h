@@ -59,8 +59,27 @@ struct Instruction {
   bool is_volta() const { return family == "mma" && m == 8 && k == 4 && a_type == Type::F16; }
   int in_register() const { return std::max(32 / bits_of(a_type), 1); }
 
+  bool is_ptx() const { return family == "mma" || family == "wgmma"; }
+  int copies() const {  // Of A and B, in a wave.
+    return family == "rdna3" || (family == "wmma" && a_type == Type::F16) ? 2 : 1;
+  }
+
+  // wmma's layouts are unspecified. These are unlike any card's, and differ by operand and by form.
+  Cell scattered(int lane, int i, int rows, int columns, int odd) const {
+    const int place = ((i * lanes + lane) * odd + odd / 2) % (rows * columns);
+    return {place / columns, place % columns};
+  }
+
+  // On AMD's and Hygon's, lanes take A's rows or B's columns in turn, and each lap has its own k.
+  int k_in_lap(int lap, int i) const {
+    if (family == "rdna3") return i;
+    if (family == "rdna4" && bits_of(a_type) == 16) return i / 4 * 8 + lap * 4 + i % 4;
+    return lap * (k * m / lanes) + i;
+  }
+
   Cell a_cell(int lane, int i) const {
-    if (lanes == 64) return {lane % 16, k / 4 * (lane / 16) + i};
+    if (family == "wmma") return scattered(lane, i, m, k, layouts[0] == "row" ? 37 : 11);
+    if (!is_ptx()) return {lane % m, k_in_lap(lane / m, i)};
     if (is_volta() && layouts[0] == "col") return {i + lane / 16 * 4, lane % 4, lane / 4 % 4};
     if (is_volta()) return {lane % 4 + lane / 16 * 4, i, lane / 4 % 4};
     const int per = in_register(), reg = i / per, row_halves = m / 8;
@@ -68,7 +87,8 @@ struct Instruction {
   }
 
   Cell b_cell(int lane, int i) const {
-    if (lanes == 64) return {k / 4 * (lane / 16) + i, lane % 16};
+    if (family == "wmma") return scattered(lane, i, k, n, layouts[1] == "row" ? 53 : 19);
+    if (!is_ptx()) return {k_in_lap(lane / n, i), lane % n};
     if (is_volta() && layouts[1] == "row") return {lane % 4, i + lane / 16 * 4, lane / 4 % 4};
     if (is_volta()) return {i, lane % 4 + lane / 16 * 4, lane / 4 % 4};
     const int per = in_register();
@@ -76,7 +96,11 @@ struct Instruction {
   }
 
   Cell sum_cell(int lane, int i) const {
+    if (family == "wmma") return scattered(lane, i, m, n, 29);
     if (family == "mmac") return {lane % 16, lane / 16 + 4 * i};
+    if (family == "rdna3") return {2 * i + lane / 16, lane % 16};
+    if (family == "rdna4") return {lane / 16 * 8 + i, lane % 16};
+    if (family == "mfma" && m == 32) return {i / 4 * 8 + lane / 32 * 4 + i % 4, lane % 32};
     if (family == "mfma" && sum_type == Type::F64) return {lane / 16 + 4 * i, lane % 16};
     if (is_volta() && sum_type == Type::F16) return {lane % 4 + lane / 16 * 4, i, lane / 4 % 4};
     if (family == "mfma") return {lane / 16 * 4 + i, lane % 16};
@@ -85,11 +109,11 @@ struct Instruction {
     return {lane / 32 * 16 + lane % 32 / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2};
   }
 
-  std::vector<int> places(int rows, int columns,
-                          Cell (Instruction::*cell_of)(int, int) const) const {
+  std::vector<int> places(int rows, int columns, Cell (Instruction::*cell_of)(int, int) const,
+                          int times = 1) const {
     std::vector<int> result;
     for (int lane = 0; lane < lanes; ++lane) {
-      for (int i = 0; i < products * rows * columns / lanes; ++i) {
+      for (int i = 0; i < times * products * rows * columns / lanes; ++i) {
         const Cell cell = (this->*cell_of)(lane, i);
         result.push_back((cell.product * rows + cell.row) * columns + cell.column);
       }
@@ -113,14 +137,16 @@ const void* pg_emu_find_instruction(const char* name) {
     else if (word == "row" || word == "col") found->layouts.push_back(word);
     else sscanf(word.c_str(), "m%dn%dk%d", &found->m, &found->n, &found->k);
   }
+  if (found->family == "wmma" && types.size() == 2) types = {types[0], Type::F16, Type::F16};
   if (types.size() < 3 || !found->k) return nullptr;
   found->sum_type = types[0], found->a_type = types[1], found->b_type = types[2];
-  found->lanes = found->family == "wgmma" ? WARPGROUP : found->family == "mma" ? 32 : 64;
+  const bool is_wide = found->family == "mfma" || found->family == "mmac";
+  found->lanes = found->family == "wgmma" ? WARPGROUP : is_wide ? 64 : 32;
   found->products = found->is_volta() ? 4 : 1;
   found->sum_places = found->places(found->m, found->n, &Instruction::sum_cell);
   if (found->lanes != WARPGROUP) {
-    found->a_places = found->places(found->m, found->k, &Instruction::a_cell);
-    found->b_places = found->places(found->k, found->n, &Instruction::b_cell);
+    found->a_places = found->places(found->m, found->k, &Instruction::a_cell, found->copies());
+    found->b_places = found->places(found->k, found->n, &Instruction::b_cell, found->copies());
   }
   return found;
 }
@@ -167,12 +193,21 @@ static void multiply_registers(const Instruction& op, Fiber* lanes) {
   add_product(op, a, b, lanes, d);
 }
 
+static void check_copies(const Instruction& op, const Fiber* lanes) {
+  const int half = op.lanes / 2, bytes = op.k * bits_of(op.a_type) / 8;
+  for (const Fiber* lane = lanes; lane < lanes + half; ++lane) {
+    if (memcmp(lane->in_a, lane[half].in_a, bytes) || memcmp(lane->in_b, lane[half].in_b, bytes))
+      fail("lane %d must repeat the A and B of lane %d", int(lane[half].lane), int(lane->lane));
+  }
+}
+
 void pg_emu_multiply(const void* instruction, void* sums, const void* a, const void* b) {
   const Instruction* op = static_cast<const Instruction*>(instruction);
   if (!op || op->lanes != machine->launch.wave_size) fail("no such instruction for this wave size");
   Fiber& fiber = self();
   fiber.out = sums, fiber.in_a = a, fiber.in_b = b;
   wave_collective([&](Fiber* lanes) {
+    if (op->family == "rdna3") check_copies(*op, lanes);
     if (op->sum_type == Type::S32) multiply_registers<uint32_t>(*op, lanes);
     else if (op->sum_type == Type::F64) multiply_registers<double>(*op, lanes);
     else multiply_registers<float>(*op, lanes);

@@ -88,7 +88,7 @@ struct GlobalWrite { unsigned block, published_at; };  // 0 while other blocks m
 struct Block {
   unsigned index = 0, running = 0;
   std::vector<std::max_align_t> memory;
-  Meeting barrier, waves[32], warpgroups[8];
+  Meeting barrier, waves[64], warpgroups[8];
   std::map<int, PhaseBarrier> phase_barriers;
   std::map<int, int> being_stored;  // The offsets and sizes of what TMA is still reading.
   std::vector<const void*> fenced_writes;
@@ -277,6 +277,7 @@ extern "C" void pg_emu_launch(Launch* launch) {
 unsigned pg_emu_thread() { return self().thread; }
 unsigned pg_emu_block() { return self().block->index; }
 unsigned pg_emu_blocks() { return machine->launch.blocks; }
+void pg_emu_refuse(const char* reason) { fail("%s", reason); }
 char* pg_emu_shared() { return self().block->shared(); }
 
 void pg_emu_wave_barrier() { wave_collective([](Fiber*) {}); }

@@ -42,6 +42,10 @@ unsigned pg_emu_multiply_add_halves(unsigned a, unsigned b, unsigned c) {
   return one(0) | one(16);
 }
 
+float pg_emu_dot_halves(unsigned a, unsigned b, float sum) {
+  return double(half_value(a)) * half_value(b) + double(half_value(a >> 16)) * half_value(b >> 16) + sum;
+}
+
 static float round_to_tf32(float value) {
   if (std::isnan(value)) return NAN;
   const uint32_t bits = same_bits<uint32_t>(value), below = bits & ~0x1fffu, rest = bits - below;
