@@ -1,5 +1,7 @@
 """The shared suite under pytest, and proof that it can fail."""
 
+import functools
+
 import pytest
 from planting import planted
 from support import ALL_TARGETS, LIKE_TARGETS, ON_HOPPER, ROOT
@@ -13,6 +15,7 @@ from portable_gemm.suite import calls, check
 from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
 
 THE_85 = read_cases(CASE_FILES[0])
+SHARES = 48  # Into which a target's cases are dealt.
 FIRST = "*congruous.tensor_op_64x64x32_32x32x32_16x16x16"
 
 
@@ -26,24 +29,29 @@ def skipped(cases, target):
     return names
 
 
+@functools.cache
+def runnable(target):
+    """It takes a second for each target, so it must not happen while tests are collected."""
+    cases = builtin_cases(find_target(target))
+    left_out = skipped(cases, target)
+    return [case for case in cases if case.name not in left_out]
+
+
 def every_run():
     """`make test` runs a third of gfx928's cases, and a smaller sample of the other targets'."""
-    for target in ALL_TARGETS:
-        cases = builtin_cases(find_target(target))
-        left_out = skipped(cases, target)
-        for index, case in enumerate(case for case in cases if case.name not in left_out):
-            step = 3 if target == "gfx928" else 67 if target in LIKE_TARGETS else 17
-            quick = index % step == (len(target) + int(target[-2], 16) % 5) % step
-            name = f"{target}-{case.name}"
+    for number, target in enumerate(ALL_TARGETS):
+        step = 3 if target == "gfx928" else SHARES if target in LIKE_TARGETS else SHARES // 3
+        for share in range(SHARES):
             yield pytest.param(
-                "emulator", target, case, id=name, marks=[] if quick else pytest.mark.slow
+                target, share, marks=[pytest.mark.slow] * bool((share + number) % step)
             )
 
 
-@pytest.mark.parametrize("backend, target, case", list(every_run()))
-def test_case(backend, target, case):
-    with pg.use(backend, target):
-        assert check.failures(case) == []
+@pytest.mark.parametrize("target, share", list(every_run()))
+def test_cases(target, share):
+    with pg.use("emulator", target):
+        found = {case.name: check.failures(case) for case in runnable(target)[share::SHARES]}
+    assert found and found == {name: [] for name in found}
 
 
 @pytest.mark.gpu
