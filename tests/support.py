@@ -15,11 +15,11 @@ BF16 = ml_dtypes.bfloat16
 CUDA_TARGETS = ("sm60", "sm70", "sm75", "sm80", "sm90")
 HIP_TARGETS = ("gfx906", "gfx928", "gfx936", "gfx90a", "gfx942", "gfx1100")
 # These differ from the ones above only in their rows and numbers, so fewer tests take them.
-LIKE_TARGETS = (
+_LIKE_TARGETS = (
     *("sm86", "sm89", "sm100", "sm120"),
     *("gfx908", "gfx950", "gfx938", "gfx1030", "gfx1151", "gfx1201"),
 )
-ALL_TARGETS = CUDA_TARGETS + HIP_TARGETS + LIKE_TARGETS
+ALL_TARGETS = CUDA_TARGETS + HIP_TARGETS + _LIKE_TARGETS
 ON_HOPPER = (*CUDA_TARGETS, "sm86", "sm89")
 
 

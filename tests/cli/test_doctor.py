@@ -16,7 +16,7 @@ from portable_gemm.runtime.selection import current_choice, locate
     "backend, target",
     [
         ("emulator", "gfx928"),
-        ("emulator", "sm90"),
+        pytest.param("emulator", "sm90", marks=pytest.mark.slow),
         *(pytest.param("cuda", name, marks=pytest.mark.gpu) for name in ON_HOPPER),
     ],
 )

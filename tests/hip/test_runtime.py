@@ -157,6 +157,7 @@ def test_the_whole_suite_passes_with_a_mended_row(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_an_unknown_card_with_32_lanes_gets_simt(tmp_path):
     done = cli("suite", SAMPLE, **standins.rocm(tmp_path, "gfx1010", wave_size=32))
     assert done.returncode == 0, done.stdout + done.stderr

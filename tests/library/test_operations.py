@@ -1,6 +1,15 @@
 import numpy as np
 import pytest
-from support import CUDA_TARGETS, HIP_TARGETS, assert_same, kernel, normal, product, whole
+from support import (
+    ALL_TARGETS,
+    CUDA_TARGETS,
+    HIP_TARGETS,
+    assert_same,
+    kernel,
+    normal,
+    product,
+    whole,
+)
 
 import portable_gemm as pg
 from portable_gemm import library
@@ -102,7 +111,7 @@ def test_the_description(chip, target, shape):
         4,
         1,
     )
-    assert len(about.architectures) == 10
+    assert sorted(about.architectures) == sorted(ALL_TARGETS)
 
 
 def test_the_catalogue():

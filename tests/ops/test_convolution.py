@@ -290,7 +290,8 @@ def test_few_outputs_get_a_tile_that_they_fill(target, outputs, groups):
     shapes = (48, 16 * groups, 28, 28), (outputs * groups, 16, 3, 3)
     x, w = (nhwc(np.empty(shape, np.float16)) for shape in shapes)
     with pg.use("emulator", target):
-        assert planned(x, w, groups=groups).planned.kernel.threadblock[1] == outputs
+        kernel = planned(x, w, groups=groups).planned.kernel
+    assert kernel.threadblock[1] == outputs * kernel.groups and kernel.groups == min(groups, 4)
 
 
 @pytest.mark.parametrize("case", ["stem", "small groups", "grouped"])

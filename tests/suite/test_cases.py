@@ -4,7 +4,7 @@ import functools
 
 import pytest
 from planting import planted
-from support import ALL_TARGETS, LIKE_TARGETS, ON_HOPPER, ROOT
+from support import ALL_TARGETS, ON_HOPPER, ROOT
 
 import portable_gemm as pg
 from portable_gemm.description.schedule import fit
@@ -16,6 +16,11 @@ from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
 
 THE_85 = read_cases(CASE_FILES[0])
 SHARES = 48  # Into which a target's cases are dealt.
+QUICK_SHARES = {  # How many of them `make test` runs.
+    "gfx928": 12,
+    **dict.fromkeys(("sm70", "sm75", "sm80", "sm90", "gfx942", "gfx1100"), 2),
+    **dict.fromkeys(("sm60", "gfx90a", "gfx950", "gfx938", "gfx1030", "gfx1201"), 1),
+}
 FIRST = "*congruous.tensor_op_64x64x32_32x32x32_16x16x16"
 
 
@@ -38,13 +43,10 @@ def runnable(target):
 
 
 def every_run():
-    """`make test` runs a third of gfx928's cases, and a smaller sample of the other targets'."""
     for number, target in enumerate(ALL_TARGETS):
-        step = 3 if target == "gfx928" else SHARES if target in LIKE_TARGETS else SHARES // 3
         for share in range(SHARES):
-            yield pytest.param(
-                target, share, marks=[pytest.mark.slow] * bool((share + number) % step)
-            )
+            is_quick = (share + 7 * number) % SHARES < QUICK_SHARES.get(target, 0)
+            yield pytest.param(target, share, marks=[] if is_quick else pytest.mark.slow)
 
 
 @pytest.mark.parametrize("target, share", list(every_run()))
@@ -63,7 +65,10 @@ def test_every_case_on_the_card(command, target):
     assert f"[  PASSED  ] {len(cases) - len(skipped(cases, target))} tests." in output
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
+@pytest.mark.parametrize(
+    "target",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK_SHARES)) for x in ALL_TARGETS],
+)
 def test_the_exact_skips(target):
     listed = (ROOT / "tests" / "suite" / "skips.txt").read_text().splitlines()
     others = set(ALL_TARGETS) - {"sm90"}  # For a line that names none.
