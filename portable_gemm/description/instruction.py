@@ -27,6 +27,7 @@ _KEYS = (
 )
 USUAL_ARGUMENTS = ("a", "b", "c")
 _ARGUMENTS = (*USUAL_ARGUMENTS, "a_is_signed", "b_is_signed", "0", "1")
+_C_NAMES = {"float": "f32", "double": "f64", "int": "s32", "unsigned": "u32", "long": "s64"}
 _VECTOR = re.compile(r"(f16|bf16|f32|f64|[su](?:8|16|32|64))(?:x([1-9][0-9]?))?")
 
 
@@ -39,7 +40,7 @@ class Builtin(NamedTuple):
     @property
     def vector(self) -> tuple[ElementType, int]:
         """`f16x4` is four of f16."""
-        if not (match := _VECTOR.fullmatch(self.operand)):
+        if not (match := _VECTOR.fullmatch(_C_NAMES.get(self.operand, self.operand))):
             raise ArgumentError(
                 f"operand must be a type or a vector, such as s32 or f16x4; got {self.operand!r}"
             )
@@ -192,14 +193,22 @@ def _opaque_instruction(
     b_type: ElementType,
     lanes: int,
 ) -> Instruction:
-    m, n, k = shape
+    row.allow_only(["name", "shape", "operands", "accumulator", "op_class"])
+    (m, n, k), name = shape, _read_symbol(row, "name", a_type, b_type)
+    middle = f".sync.aligned.row.col.m{m}n{n}k{k}."
+    with row.blame("name"):
+        if not (name.startswith("wmma.mma.") and middle in name):
+            raise ArgumentError(f"a wmma row is named as in PTX: wmma.mma{middle}TYPES")
+    with row.blame("shape"):
+        if m != n or m < 8 or lanes != 32:
+            raise ArgumentError("a wmma row needs waves of 32, and an m and n of 8 or 16 alike")
     copies = 2 if a_type is F16 else 1  # As PTX has it, whatever the card needs.
     a, b, c = (
         LaneLayout((None,) * log2(lanes), bits(axis, 1, count // lanes))
         for axis, count in (("k", copies * m * k), ("k", copies * n * k), ("n", m * n))
     )
-    name, sums = _read_symbol(row, "name", a_type, b_type), row.read("accumulator", parse_type)
-    return Instruction(name, shape, a_type, b_type, sums, a, b, c, op_class="wmma")
+    types, origin = (a_type, b_type, row.read("accumulator", parse_type)), f"{row.path}:{row.line}"
+    return Instruction(name, shape, *types, a, b, c, op_class="wmma", origin=origin)
 
 
 def as_row(instruction: Instruction) -> dict[str, Any]:

@@ -396,6 +396,8 @@ def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
         raise UnsupportedError(
             f"the warp tile {format_shape(kernel.warp)} must be a multiple of "
             f"{format_shape(same_class[-1].shape)}, {target.name}'s instruction for {a}"
+            + "; op_class 'simt' takes smaller tiles"
+            * (wanted[0].op_class == "tensorop")
         )
     return best
 

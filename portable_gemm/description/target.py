@@ -129,6 +129,9 @@ def _read_target(path: Path) -> Target:
             values[field.name] = _read_rows(document, values["wave_size"], inherited)
         else:
             values[field.name] = document.read(field.name, _PARSERS[field.name], inherited)
+    with document.blame("instructions"):
+        if values["language"] != "cuda" and any(x.is_opaque for x in values["instructions"]):
+            raise ArgumentError("op_class wmma is PTX's, and needs the language cuda")
     return Target(**values)
 
 

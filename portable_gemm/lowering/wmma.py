@@ -39,12 +39,13 @@ def wmma_load(side: Side, schedule: Schedule) -> str:
     is_a, instruction = side.axis == "m", schedule.instruction.in_units()
     layout = instruction.a if is_a else instruction.b
     assert layout
+    taken = instruction.a_type if is_a else instruction.b_type
     register, constraint, size = ("f64", "d", 8) if side.input is F64 else ("u32", "r", 4)
     count = layout.elements * side.input.size // size
     return _LOAD.format(
         name=schedule.instruction_name,
         operand="a" if is_a else "b",
-        form=_form(schedule, side.k_major == is_a, side.input.name),
+        form=_form(schedule, side.k_major == is_a, taken.name),
         elements=layout.elements,
         register=register,
         count=count,

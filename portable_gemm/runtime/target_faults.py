@@ -14,7 +14,7 @@ def blaming_file(target: Target, compile_program: Callable[[Program], object]) -
     try:
         yield
     except CompileError:
-        rows = (each for each in target.instructions if each.has_known_lanes)
+        rows = (each for each in target.instructions if each.pipeline == "warp")
         for row in (None, *rows) if target.file else ():
             try:
                 compile_program(lower_probe(target, row))

@@ -318,6 +318,12 @@ def test_a_wrong_operand_type_for_a_spelling_is_seen(tmp_path):
         Built(wrong, tmp_path)
 
 
+def test_wmma_in_three_passes(tmp_path):
+    types = {"a": "f32:row", "b": "f32:column", "c": "f32:row", "precision": "tf32x3"}
+    schedule = fit(kernel(**types, op_class="wmma"), find_target("sm80"))
+    assert Built(lower_gemm(schedule), tmp_path).holds_instruction_of(schedule)
+
+
 def test_simt_for_a_card_with_32_lanes(tmp_path):
     target = replace(find_target("gfx906"), name="gfx1100", architecture="gfx1100", wave_size=32)
     built = Built(lower_gemm(fit(next(pickable_kernels(target)), target)), tmp_path)
@@ -405,7 +411,7 @@ def test_a_depthwise_strip_stays_in_registers(tmp_path, target, compiler, layer)
 
 
 @pytest.mark.parametrize("target", ["sm75", "sm90"])
-@pytest.mark.parametrize("layer", [{"taps": 7}, {"taps": 3, "channels": 8}], ids=["7x7", "groups"])
+@pytest.mark.parametrize("layer", [{"taps": 7}, {"taps": 3, "channels": 4}], ids=["7x7", "groups"])
 def test_a_long_strip_is_mostly_multiply_adds(tmp_path, target, layer):
     code = Built(depthwise_program(target, **layer), tmp_path).code
     loops = re.findall(r"^(\.L_x_\d+):$(?=(.*?)BRA `\(\1\))", code, re.MULTILINE | re.DOTALL)

@@ -115,6 +115,36 @@ def test_a_mistake_that_reading_shows(tmp_path, right, wrong, message):
         find_target(path)
 
 
+@pytest.mark.parametrize(
+    "base, changes, message",
+    [
+        ("sm70", {"name": "wmma.mma.sync.aligned.col.col.m16n16k16.f32.f32"}, "named as in PTX"),
+        ("sm70", {"name": "wmma.mma.sync.aligned.row.col.m16n16k16.f17"}, "no such instruction"),
+        (
+            "sm70",
+            {"shape": "32x8x16", "name": "wmma.mma.sync.aligned.row.col.m32n8k16.f32"},
+            "m and n",
+        ),
+        ("sm70", {"c": "n0 n1 n2 n3 m0 ; m1 m2 m3"}, "unknown key 'c'"),
+        ("gfx1100", {}, "needs the language cuda"),
+        ("gfx942", {}, "waves of 32"),
+    ],
+)
+def test_a_mistaken_wmma_row(tmp_path, base, changes, message):
+    row = {"name": "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32", "shape": "16x16x16"}
+    row |= {"op_class": "wmma", "operands": ["f16"], "accumulator": "f32"} | changes
+    path = saved(tmp_path, f"extends: {base}\ninstructions: [{row}]")
+    with pytest.raises(pg.Error, match=message), pg.use(target=path):
+        pg.gemm(whole(32, 32), whole(32, 32).T, kernel=kernel(op_class="wmma"))
+
+
+def test_an_operand_may_have_its_name_in_c(tmp_path):
+    text = (ROOT / "backends" / "hip" / "gfx942.yaml").read_text()
+    a = whole(32, 32, dtype="float32")
+    with pg.use(target=saved(tmp_path, text.replace("operand: f32}", "operand: float}"))):
+        assert_same(pg.gemm(a, a.T), product(a, a.T))
+
+
 def test_a_row_that_does_not_compile_is_named_on_first_use(tmp_path):
     path = saved(tmp_path, RADEON.replace("operand: s16x16", "operand: s32x8"))
     row = "wmma_f32_16x16x16_bf16"

@@ -24,8 +24,13 @@ static void walk_fragment(const std::vector<int>& places, int columns, Type type
   }
 }
 
+static const Instruction& known(const void* instruction) {
+  if (!instruction) fail("no such instruction");
+  return *static_cast<const Instruction*>(instruction);
+}
+
 void pg_emu_load_fragment(const void* instruction, char operand, void* to, int offset, int stride) {
-  const Instruction& op = *static_cast<const Instruction*>(instruction);
+  const Instruction& op = known(instruction);
   const bool is_b = operand == 'b';
   const int bits = bits_of(op.a_type);
   walk_fragment(is_b ? op.b_places : op.a_places, is_b ? op.n : op.k, op.a_type,
@@ -39,7 +44,7 @@ void pg_emu_load_fragment(const void* instruction, char operand, void* to, int o
 
 void pg_emu_store_fragment(const void* instruction, bool by_rows, const void* from, int offset,
                            int stride) {
-  const Instruction& op = *static_cast<const Instruction*>(instruction);
+  const Instruction& op = known(instruction);
   const int bytes = bits_of(op.sum_type) / 8;
   walk_fragment(op.sum_places, op.n, op.sum_type, by_rows, offset, stride, true,
                 [&](int i, char* shared, int) {
