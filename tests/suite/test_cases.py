@@ -71,8 +71,7 @@ def test_every_case_on_the_card(command, target):
 )
 def test_the_exact_skips(target):
     listed = (ROOT / "tests" / "suite" / "skips.txt").read_text().splitlines()
-    others = set(ALL_TARGETS) - {"sm90"}  # For a line that names none.
-    wanted = [name for *targets, name in map(str.split, listed) if target in (targets or others)]
+    wanted = [name for *targets, name in map(str.split, listed) if target in targets]
     assert skipped(builtin_cases(find_target(target)), target) == wanted
     assert len(THE_85) == 85
     assert len(skipped(THE_85, target)) == (12 if target == "sm60" else 0)
