@@ -5,7 +5,13 @@
 // The consumers share each tile or, under PING_PONG, two take tiles in turn, so that one's
 // epilogue runs while the other multiplies.
 
+#ifdef PG_QUANTISED
+using P = InFloat<Product>;
+constexpr bool LOADS_A = !P::A::IS_STREAMED;
+#else
 using P = Product;
+constexpr bool LOADS_A = true;
+#endif
 constexpr int CLUSTER_BLOCKS = P::CLUSTER_M * P::CLUSTER_N;
 constexpr int TEAM_WARPS = P::WARPS_M * 4;  // Those that work on one tile.
 
@@ -38,8 +44,8 @@ PG_DEVICE void produce(const Arguments& args) {
                                               rank_m, same_columns);
     PG_ROLLED for (s32 k = work.k; k < k_end; k += P::TILE_K, ring.advance()) {
       wait_for_phase(Barriers<P>::empty(ring.stage), ring.lap ^ 1);  // The first lap does not wait.
-      arrive_and_expect(Barriers<P>::full(ring.stage), a.bytes + b.bytes);
-      a.load(k, ring.stage);
+      arrive_and_expect(Barriers<P>::full(ring.stage), LOADS_A * a.bytes + b.bytes);
+      if (LOADS_A) a.load(k, ring.stage);
       b.load(k, ring.stage);
     }
     index += index_step();
@@ -84,8 +90,12 @@ PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
     writer.prefetch_inputs(work);
     if (P::PING_PONG && turn > 0) wait_for_phase(Barriers<P>::turn(consumer), (turn - 1) / 2 % 2);
     int in_use = -1;
+#ifdef PG_QUANTISED
+    ScalingLoop<Product>::run(sums, ring, args, work, steps, row, warp % 4 * WAVE + lane);
+#else
     if constexpr (P::THREE_PASSES) multiply_tile_in_three_passes(sums, ring, steps, row, lane);
     else in_use = multiply_tile(sums, ring, steps, row, lane);
+#endif
     if (P::PING_PONG && lane == 0) arrive(Barriers<P>::turn(1 - consumer));
     next = locate_work<P>(args, index, cluster_rank());  // While the last multiplies end.
     sums.finish_multiplies();

@@ -132,5 +132,6 @@ template <int PENDING> PG_DEVICE void wait_for_multiplies() {
 // wgmma writes its sums later than the compiler thinks. This keeps their uses after the wait.
 PG_DEVICE void pin(f32& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
 PG_DEVICE void pin(s32& sum) { asm volatile("" : "+r"(sum) :: "memory"); }
+PG_DEVICE void pin(u32& word) { asm volatile("" : "+r"(word) :: "memory"); }
 
 #endif  // PG_EMULATOR

@@ -35,8 +35,8 @@ struct TileLoader {
              strides.inner_batch ? s32(work.inner_batch) : 0,
              strides.outer_batch ? s32(work.outer_batch) : 0};
     if constexpr (Op::K_MAJOR) {
-      panels = first.outer < extent;
-      bytes = Op::MEMBERS * within(extent - mn, Op::OUTER) * 128;
+      panels = first.outer < extent ? PANELS : 0;
+      bytes = Op::MEMBERS * PANELS * within(extent - mn, Op::OUTER) * 128;
       if (first.outer + ROWS > extent) maps += Op::MEMBERS;
     } else {
       panels = (within(extent - mn, Op::INNER) + PANEL - 1) / PANEL;
@@ -48,7 +48,7 @@ struct TileLoader {
     PG_UNROLL for (int i = 0; i < Op::MEMBERS * PANELS; ++i) {
       if (i % PANELS >= panels) continue;
       Box box = first;
-      box.inner += Op::K_MAJOR ? k : i % PANELS * PANEL;
+      box.inner += (Op::K_MAJOR ? k : 0) + i % PANELS * PANEL;
       box.outer += Op::K_MAJOR ? 0 : k;
       const int to = stage * P::STAGE_BYTES + Op::start(0) + (i * Op::OUTER + share * ROWS) * 128;
       if constexpr (SHARERS == 1) load_box(to, maps[i / PANELS], box, Barriers<P>::full(stage));
@@ -63,7 +63,8 @@ template <class Op>
 PG_DEVICE u64 describe(u32 tile, u32 mn, u32 k) {
   constexpr u64 SWIZZLE_128 = 1, EIGHT_ROWS = 8 * 128;
   constexpr u64 PANEL_BYTES = Op::K_MAJOR ? 0 : Op::OUTER * 128;
-  const u32 offset = mn * 128 + k * (Op::K_MAJOR ? sizeof(typename Op::Element) : 128);
+  const u32 bytes = k * sizeof(typename Op::Element);
+  const u32 offset = mn * 128 + (Op::K_MAJOR ? bytes / 128 * Op::OUTER * 128 + bytes % 128 : k * 128);
   return SWIZZLE_128 << 62 | EIGHT_ROWS / 16 << 32 |
          tile + u32(PANEL_BYTES / 16 << 16 | offset / 16);
 }

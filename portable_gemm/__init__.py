@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from portable_gemm.arrays.packed import pack, unpack
+    from portable_gemm.arrays.quantised import Quantized, dequantize
+    from portable_gemm.arrays.quantising import quantize
     from portable_gemm.description.kernel import Kernel
     from portable_gemm.description.tracing import activate, epilogue
     from portable_gemm.errors import Error
@@ -17,10 +19,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Error",
     "Kernel",
+    "Quantized",
     "activate",
     "conv2d",
     "conv3d",
     "conv_transpose2d",
+    "dequantize",
     "epilogue",
     "gemm",
     "gemm_array",
@@ -28,6 +32,7 @@ __all__ = [
     "lower",
     "pack",
     "plan",
+    "quantize",
     "unpack",
     "use",
 ]
@@ -38,7 +43,9 @@ _HOMES = {
     "Error": "errors",
     "Kernel": "description.kernel",
     "lower": "lowering.source",
+    "quantize": "arrays.quantising",
     "use": "runtime.selection",
+    **dict.fromkeys(("Quantized", "dequantize"), "arrays.quantised"),
     **dict.fromkeys(("conv2d", "conv3d", "conv_transpose2d"), "ops.conv"),
     **dict.fromkeys(("activate", "epilogue"), "description.tracing"),
     **dict.fromkeys(("gemm", "plan"), "ops.gemm"),

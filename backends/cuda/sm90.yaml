@@ -34,6 +34,12 @@ instructions:
     operands: [s8, u8, s8*u8, u8*s8]
     accumulator: s32
     c: n1 n2 m0 m1 m2 m4 m5 ; n0 m3
+  - name: wgmma.mma_async.sync.aligned.m64n{n}k32.f32.{a}.{b}
+    pipeline: specialised
+    shape: [64, 8, 32]
+    operands: [e4m3, e5m2, e4m3*e5m2, e5m2*e4m3]
+    accumulator: f32
+    c: n1 n2 m0 m1 m2 m4 m5 ; n0 m3
   - name: mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64
     shape: [16, 8, 8]
     operands: [f64]

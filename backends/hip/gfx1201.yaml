@@ -58,3 +58,25 @@ instructions:
     c: n0 n1 n2 n3 m3 ; m0 m1 m2
     builtins: [{name: __builtin_amdgcn_wmma_i32_16x16x16_iu4_w32_gfx12, operand: s32}]
     arguments: [a_is_signed, a, b_is_signed, b, c, 0]
+  - &fp8
+    name: wmma_f32_16x16x16_fp8_fp8
+    shape: [16, 16, 16]
+    operands: [e4m3]
+    accumulator: f32
+    a: m0 m1 m2 m3 k3 ; k0 k1 k2
+    b: n0 n1 n2 n3 k3 ; k0 k1 k2
+    c: n0 n1 n2 n3 m3 ; m0 m1 m2
+    builtins: [{name: __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12, operand: s32x2}]
+    tolerance: 1.0e-5
+  - <<: *fp8
+    name: wmma_f32_16x16x16_bf8_bf8
+    operands: [e5m2]
+    builtins: [{name: __builtin_amdgcn_wmma_f32_16x16x16_bf8_bf8_w32_gfx12, operand: s32x2}]
+  - <<: *fp8
+    name: wmma_f32_16x16x16_fp8_bf8
+    operands: [e4m3*e5m2]
+    builtins: [{name: __builtin_amdgcn_wmma_f32_16x16x16_fp8_bf8_w32_gfx12, operand: s32x2}]
+  - <<: *fp8
+    name: wmma_f32_16x16x16_bf8_fp8
+    operands: [e5m2*e4m3]
+    builtins: [{name: __builtin_amdgcn_wmma_f32_16x16x16_bf8_fp8_w32_gfx12, operand: s32x2}]

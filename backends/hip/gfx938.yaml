@@ -61,3 +61,18 @@ instructions:
     c: m0 m1 m2 m3 n0 n1 ; n2 n3
     builtins: [{name: __builtin_hcu_mmac_i32_16x16x32_u8_lit_clamp_lts, operand: s32x2}]
     trailing_zeros: 3
+  # Hygon's constants imply the OCP's types. The first use checks that.
+  - &fp8
+    name: mmac_f32_16x16x32_fp8_fp8
+    shape: [16, 16, 32]
+    operands: [e4m3]
+    accumulator: f32
+    a: m0 m1 m2 m3 k3 k4 ; k0 k1 k2
+    b: n0 n1 n2 n3 k3 k4 ; k0 k1 k2
+    c: m0 m1 m2 m3 n0 n1 ; n2 n3
+    builtins: [{name: __builtin_hcu_mmac_f32_16x16x32_fp8_fp8_lit_lts, operand: s32x2}]
+    trailing_zeros: 2
+  - <<: *fp8
+    name: mmac_f32_16x16x32_bf8_bf8
+    operands: [e5m2]
+    builtins: [{name: __builtin_hcu_mmac_f32_16x16x32_bf8_bf8_lit_lts, operand: s32x2}]

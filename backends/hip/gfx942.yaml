@@ -67,3 +67,13 @@ instructions:
     c: n0 n1 n2 n3 m0 m1 ; m2 m3
     builtins: [{name: __builtin_amdgcn_mfma_f64_16x16x4f64, operand: f64}]
     trailing_zeros: 3
+  # Its fp8 is FNUZ. Its e5m2 has no infinity, so that type is decoded to f16 instead.
+  - name: mfma_f32_16x16x32_fp8_fp8
+    shape: [16, 16, 32]
+    operands: [e4m3fnuz]
+    accumulator: f32
+    a: m0 m1 m2 m3 k3 k4 ; k0 k1 k2
+    b: n0 n1 n2 n3 k3 k4 ; k0 k1 k2
+    c: n0 n1 n2 n3 m2 m3 ; m0 m1
+    builtins: [{name: __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8, operand: s64}]
+    trailing_zeros: 3

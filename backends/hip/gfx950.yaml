@@ -151,3 +151,25 @@ instructions:
     c: n0 n1 n2 n3 m0 m1 ; m2 m3
     builtins: [{name: __builtin_amdgcn_mfma_f64_16x16x4f64, operand: f64}]
     trailing_zeros: 3
+  - &fp8
+    name: mfma_f32_16x16x32_fp8_fp8
+    shape: [16, 16, 32]
+    operands: [e4m3]
+    accumulator: f32
+    a: m0 m1 m2 m3 k3 k4 ; k0 k1 k2
+    b: n0 n1 n2 n3 k3 k4 ; k0 k1 k2
+    c: n0 n1 n2 n3 m2 m3 ; m0 m1
+    builtins: [{name: __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8, operand: s64}]
+    trailing_zeros: 3
+  - <<: *fp8
+    name: mfma_f32_16x16x32_bf8_bf8
+    operands: [e5m2]
+    builtins: [{name: __builtin_amdgcn_mfma_f32_16x16x32_bf8_bf8, operand: s64}]
+  - <<: *fp8
+    name: mfma_f32_16x16x32_fp8_bf8
+    operands: [e4m3*e5m2]
+    builtins: [{name: __builtin_amdgcn_mfma_f32_16x16x32_fp8_bf8, operand: s64}]
+  - <<: *fp8
+    name: mfma_f32_16x16x32_bf8_fp8
+    operands: [e5m2*e4m3]
+    builtins: [{name: __builtin_amdgcn_mfma_f32_16x16x32_bf8_fp8, operand: s64}]

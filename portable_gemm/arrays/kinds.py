@@ -21,6 +21,7 @@ Form = tuple[Any, ...]
 class Kind(ABC):
     """One library's arrays."""
 
+    module = ""  # The library's name.
     is_for_hip = False  # Such a library still calls its device "cuda".
 
     @abstractmethod
@@ -108,6 +109,8 @@ def _dense_maker(empty: Callable[..., Any], view: View) -> Callable[[], Any]:
 
 
 class NumpyKind(Kind):
+    module = "numpy"
+
     def inspect(self, array: Any) -> tuple[int, Form]:
         pointer = array.ctypes.data
         writable = array.flags.writeable
@@ -136,6 +139,8 @@ class NumpyKind(Kind):
 
 
 class CupyKind(Kind):
+    module = "cupy"
+
     def __init__(self) -> None:
         self.cupy: Any = sys.modules["cupy"]
         self.is_for_hip = self.cupy.cuda.runtime.is_hip
@@ -175,6 +180,8 @@ class CupyKind(Kind):
 
 
 class TorchKind(Kind):
+    module = "torch"
+
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
         self.is_for_hip = bool(self.torch.version.hip)

@@ -6,7 +6,8 @@ from typing import Any
 
 from portable_gemm.arrays import dlpack
 from portable_gemm.arrays.kinds import Form, Kind, Wrapper, kind_of, known_kind
-from portable_gemm.arrays.views import View, dense_view
+from portable_gemm.arrays.portable import zeros
+from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import F64, S8, U8, ElementType, Operand, parse_operand
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
@@ -94,14 +95,14 @@ def packed_unchecked(x: Any, operand: Operand) -> Packed:
     lines = kind.converted(x if row_major else x.swapaxes(-1, -2), element.stored)
     *outer, length = lines.shape
     multiple = group if group > 1 else VECTOR_BYTES * element.per_unit
-    padded = _zeros(x, element.stored, (*outer, ceil_div(length, multiple) * multiple))
+    padded = zeros(x, element.stored, (*outer, ceil_div(length, multiple) * multiple))
     padded[..., :length] = lines
     if group > 1:
         grouped = padded.reshape(*outer, padded.shape[-1] // group, group).swapaxes(-2, -3)
-        data = _zeros(x, element.stored, tuple(grouped.shape))
+        data = zeros(x, element.stored, tuple(grouped.shape))
         data[...] = grouped
     else:
-        data = _zeros(x, U8, (*outer, padded.shape[-1] // element.per_unit))
+        data = zeros(x, U8, (*outer, padded.shape[-1] // element.per_unit))
         for i in range(element.per_unit):
             data |= (padded[..., i :: element.per_unit] & 2**element.bits - 1) << i * element.bits
     return Packed(data, operand, tuple(x.shape))
@@ -116,12 +117,12 @@ def unpack(packed: Packed) -> Any:
     if group > 1:
         grouped = data.swapaxes(-2, -3)
         # Reshaping alone may give a view.
-        copy = _zeros(data, element.stored, tuple(grouped.shape))
+        copy = zeros(data, element.stored, tuple(grouped.shape))
         copy[...] = grouped
         lines = copy.reshape(*outer, data.shape[-3] * group)
     else:
         wide = S8 if element.is_signed else U8
-        lines = _zeros(data, wide, (*outer, data.shape[-1] * element.per_unit))
+        lines = zeros(data, wide, (*outer, data.shape[-1] * element.per_unit))
         sign = -element.limits[0]
         for i in range(element.per_unit):
             bits = known_kind(data).converted(data >> i * element.bits & 2**element.bits - 1, wide)
@@ -132,7 +133,7 @@ def unpack(packed: Packed) -> Any:
 def empty_packed(like: Any, operand: Operand, shape: tuple[int, ...]) -> Packed:
     if len(shape) < 2:
         raise ArgumentError("an interleaved result needs matrices for a and b, not vectors")
-    return packed_unchecked(_zeros(like, operand.type, shape), operand)
+    return packed_unchecked(zeros(like, operand.type, shape), operand)
 
 
 def refuse_packed(values: Iterable[Any]) -> None:
@@ -150,13 +151,6 @@ def as_kernels_take(name: str, array: Any) -> Any:
         return unpack(array)
     if array.operand.interleave == 1 and array.operand.row_major != (name == "a"):
         return packed_unchecked(unpack(array), array.operand.transposed())
-    return array
-
-
-def _zeros(like: Any, element: ElementType, shape: tuple[int, ...]) -> Any:
-    kind = known_kind(like)
-    array, _ = kind.library(like).maker(dense_view(element, shape), kind.device(like))()
-    array[...] = 0
     return array
 
 

@@ -57,7 +57,7 @@ class ElementType:
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
         if not hasattr(np, self.array_name):
-            import ml_dtypes  # Slow to import, and only bf16 needs it.
+            import ml_dtypes  # Slow to import, and few types need it.
 
             scalar: type[np.generic] = getattr(ml_dtypes, self.array_name)
             return np.dtype(scalar)
@@ -92,6 +92,13 @@ U8, U16, U32, U64 = (ElementType(f"u{n}", n, f"uint{n}", (f"uint{n}t",)) for n i
 S4 = ElementType("s4", 4, "uint8", ("i4", "int4", "int4bt"))
 U4 = ElementType("u4", 4, "uint8", ("uint4", "uint4bt"))
 B1 = ElementType("b1", 1, "uint8", ("bin1", "uint1bt"))
+# The OCP's fp8 types, which are multiplied as codes, and its powers of two, which are only scales.
+E4M3 = ElementType("e4m3", 8, "float8_e4m3fn", ("float8e4m3fn",), mantissa_bits=3)
+E5M2 = ElementType("e5m2", 8, "float8_e5m2", ("float8e5m2",), mantissa_bits=2)
+E8M0 = ElementType("e8m0", 8, "float8_e8m0fnu")
+# What gfx942 has in e4m3's place. The same bits are worth half as much, and -0 is its only NaN.
+E4M3_FNUZ = ElementType("e4m3fnuz", 8, "float8_e4m3fnuz", mantissa_bits=3)
+FP8_TYPES = E4M3, E5M2
 
 _REAL_TYPES = (F16, BF16, TF32, F32, F64, S8, U8, S16, U16, S32, U32, S64, U64, S4, U4, B1)
 # Only two complex types have arrays of their own. The others exist in planar form alone.
@@ -108,9 +115,11 @@ COMPLEX_OF = {
 }
 CF32, CF64 = COMPLEX_OF[F32], COMPLEX_OF[F64]
 
-TYPES = {element.name: element for element in (*_REAL_TYPES, *COMPLEX_OF.values())}
+TYPES = {x.name: x for x in (*_REAL_TYPES, *FP8_TYPES, E4M3_FNUZ, *COMPLEX_OF.values())}
 OPERAND_TYPES = (*_REAL_TYPES, CF32, CF64)
-BY_ARRAY_NAME = {x.array_name: x for x in OPERAND_TYPES if x is not TF32 and x.per_unit == 1}
+BY_ARRAY_NAME = {
+    x.array_name: x for x in (*OPERAND_TYPES, *FP8_TYPES) if x is not TF32 and x.per_unit == 1
+}
 
 _TYPE_SPELLINGS = {
     name: element.spellings + (element.array_name,) * (element in BY_ARRAY_NAME.values())

@@ -74,6 +74,11 @@ class Instruction:
         return self.op_class == "wmma"
 
     @property
+    def is_fp8(self) -> bool:
+        """Such an instruction may keep only 14 bits of a sum."""
+        return self.a_type.is_float and self.a_type.bits == 8
+
+    @property
     def has_known_lanes(self) -> bool:
         return self.a is not None and not self.is_opaque
 

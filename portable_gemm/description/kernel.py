@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from portable_gemm.description import typing_rules
+from portable_gemm.description.codings import Coding, parse_coding, read_coding
 from portable_gemm.description.documents import Section, read_document
 from portable_gemm.description.elements import (
     BF16,
     F16,
+    F32,
+    FP8_TYPES,
     ElementType,
     Operand,
     parse_operand,
@@ -86,6 +89,8 @@ class Kernel(metaclass=_KernelType):
     pair: bool = False
     converts_first: bool = False
     groups: int = 1
+    a_coding: str | None = None
+    b_coding: str | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -126,6 +131,11 @@ def operands(kernel: Kernel) -> tuple[Operand, Operand, Operand]:
     return kernel._operands
 
 
+def codings(kernel: Kernel) -> tuple[Coding | None, Coding | None]:
+    a, b = (read_coding(text) if text else None for text in (kernel.a_coding, kernel.b_coding))
+    return a, b
+
+
 def operand_type(kernel: Kernel) -> ElementType:
     a, b, _ = operands(kernel)
     return leading_type(a.type, b.type)
@@ -148,6 +158,8 @@ def result_types(kernel: Kernel) -> list[ElementType]:
 
 
 def accumulator_type(kernel: Kernel) -> ElementType:
+    if any(codings(kernel)):  # Whatever the instruction's sums are, they are scaled.
+        return F32
     default = typing_rules.default_accumulator(operand_type(kernel), operands(kernel)[2].type)
     return parse_type("accumulator", kernel.accumulator or default)
 
@@ -167,6 +179,7 @@ def transposed(kernel: Kernel) -> Kernel:
     a, b, c = (str(operand.transposed()) for operand in operands(kernel))
     alignment = kernel.alignment and (kernel.alignment[1], kernel.alignment[0], kernel.alignment[2])
     swapped = {"a": b, "b": a, "alignment": alignment, "conjugate": kernel.conjugate[::-1]}
+    swapped |= {"a_coding": kernel.b_coding, "b_coding": kernel.a_coding}
     return replace(kernel, c=c, swap_operands=False, **swapped)  # type: ignore[arg-type]
 
 
@@ -212,15 +225,20 @@ def _check_epilogue(kernel: Kernel) -> None:
             raise ArgumentError(f"{field} has {len(names)} items, and the epilogue needs {wanted}")
     for name in set(kernel.input_types or ()) - {NUMBER}:
         element = parse_type("an input", name)
-        if element.part or element.per_unit > 1 or element.stored is not element:
-            raise ArgumentTypeError(f"an epilogue's inputs must be real and unpacked; got {name}")
+        is_special = element.per_unit > 1 or element.stored is not element or element in FP8_TYPES
+        if element.part or is_special:
+            raise ArgumentTypeError(
+                f"an epilogue's inputs must be real and unpacked, and not fp8; got {name}"
+            )
 
 
 def _check_types(kernel: Kernel) -> None:
     a, b, result = (operand.type for operand in operands(kernel))
     planar, accumulator = kernel.kind == "planar", accumulator_type(kernel)
+    if any(codings(kernel)) and a.bits == b.bits == 8:
+        a = b = F32  # Scaled codes stand for such.
     typing_rules.check_operands(a, b, kernel.precision)
-    a = operand_type(kernel)
+    a = leading_type(a, b)
     if kernel.epilogue:
         typing_rules.check_expression_types(a, result_types(kernel))
     else:
@@ -385,6 +403,8 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "pair": parse_flag,
     "converts_first": parse_flag,
     "groups": parse_count,
+    "a_coding": parse_coding,
+    "b_coding": parse_coding,
     "conjugate": parse_conjugate,
     "split_k_mode": functools.partial(parse_name, spellings=dict.fromkeys(SPLIT_K_MODES, ())),
     "preferred_instruction": functools.partial(parse_shape, highest=MAX_TILE),

@@ -2,21 +2,24 @@
 
 import functools
 from dataclasses import dataclass, replace
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
-from portable_gemm.description.elements import BF16, F16, TF32, ElementType, Operand
+from portable_gemm.description.coded_checks import check_coded
+from portable_gemm.description.codings import STEP, Coding
+from portable_gemm.description.elements import BF16, F16, S8, S32, TF32, ElementType, Operand
 from portable_gemm.description.formats import Format, format_of
 from portable_gemm.description.instruction import WARPGROUP_THREADS, Instruction, simt_instructions
 from portable_gemm.description.kernel import (
     Kernel,
     accumulator_type,
+    codings,
     compute_type,
     operand_type,
     operands,
     transposed,
 )
-from portable_gemm.description.lanes import Bit, bits
+from portable_gemm.description.lanes import Bit, LaneLayout, bits
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.description.values import format_shape, power_of_two_factor
@@ -31,6 +34,7 @@ MAX_SUMS_PER_LANE = 512  # Far past any register file; this only bounds the comp
 STORE_ROWS = 16
 STORE_BUFFERS = 2
 BARRIER_BYTES = 8
+TABLE_BYTES = 64  # For a decoder that looks its codes up.
 
 
 class Run(NamedTuple):
@@ -83,8 +87,41 @@ class Schedule:
         return 1 + (self.planar or self.kernel.pair)
 
     @property
+    def sums(self) -> ElementType:
+        return accumulator_type(self.kernel)
+
+    @property
     def total_bytes(self) -> int:
         return self.planes * self.instruction.accumulator.size
+
+    @functools.cached_property
+    def codings(self) -> tuple[Coding | None, Coding | None]:
+        return codings(self.kernel)
+
+    @functools.cached_property
+    def streamed(self) -> int | None:
+        """The operand, 0 or 1, whose codes go from global memory straight to registers."""
+        is_b = int(not self.swapped)
+        is_staged = self.specialised and self.element.bits == 8
+        return is_b if self.codings[is_b] and not is_staged else None
+
+    @property
+    def streamed_layout(self) -> LaneLayout:
+        if layout := self.instruction.b if self.streamed else self.instruction.a:
+            return layout
+        # wgmma takes A from registers just as it leaves the sums of two tiles there.
+        sums = self.instruction.c
+        lane, element = (
+            tuple(Bit(bit.axis.replace("n", "k"), bit.place) for bit in each if bit)
+            for each in (sums.lane, sums.element)
+        )
+        return LaneLayout(lane, (*element, Bit("k", 3)))
+
+    @property
+    def group(self) -> int:
+        """How much of k is summed before it is scaled, or 0 if all of it is."""
+        is_in_steps = self.specialised or self.instruction.is_fp8
+        return gcd(STEP * is_in_steps, *(each.group for each in self.codings if each))
 
     @functools.cached_property
     def tile(self) -> tuple[int, int, int]:
@@ -177,6 +214,7 @@ class Schedule:
         sums, (_, n, _) = self.instruction.c, self.instruction.shape
         suits = (
             self.has_lean_ending
+            and not any(self.codings)
             and (sums.element, sums.lane[:2]) == ((Bit("n", 0), Bit("m", 3)), bits("n", 2, 8))
             and self.warps[2] == 1
             and self.result.row_major
@@ -200,6 +238,8 @@ class Schedule:
 
     def tile_bytes(self, is_b: int) -> int:
         """Of one member of A or B, in shared memory."""
+        if self.streamed == is_b:
+            return 0
         operand, mn = (self.a, self.b)[is_b], self.tile[is_b]
         k = self.kernel.threadblock[2] * self.groups_along_k(is_b)
         rows = mn if operand.row_major != bool(is_b) else k
@@ -300,6 +340,8 @@ class Schedule:
         if self.specialised:
             return self.barrier_offset + self._barrier_bytes
         start, _, end = self.table_offsets
+        if any(each and each.codes.is_table for each in self.codings):
+            return start + TABLE_BYTES
         return end + VECTOR_BYTES * (end > start)  # Decoders' tables end in a flag.
 
 
@@ -313,6 +355,8 @@ def fit(kernel: Kernel, target: Target) -> Schedule:
         _check_warp_tiles(schedule)
     if schedule.instruction.is_opaque:
         _check_opaque(schedule)
+    if any(schedule.codings):
+        check_coded(schedule)
     _check_limits(schedule)
     return schedule
 
@@ -372,7 +416,7 @@ def multiplied_as(kernel: Kernel, operand: Operand) -> ElementType:
 
 def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
     a, b = (multiplied_as(kernel, operand) for operand in operands(kernel)[:2])
-    sums = accumulator_type(kernel)
+    sums = S32 if a is S8 and any(codings(kernel)) else accumulator_type(kernel)
     if kernel.precision == "tf32x3" and any(i.a_type is TF32 for i in target.instructions):
         a = b = TF32
     matrix = [i for i in target.instructions if (i.a_type, i.b_type, i.accumulator) == (a, b, sums)]
@@ -459,6 +503,7 @@ def _check_specialised_tiles(schedule: Schedule) -> None:
     kernel = schedule.kernel
     line = LINE_BYTES // schedule.a.type.size
     m, n, k = kernel.threadblock
+    line = STEP if any(schedule.codings) else line
     # Blocks of a cluster each load whole groups of 8 rows, and integers skip some widths.
     step = max(8 * kernel.cluster[0], 8 if schedule.a.type.is_float else 16)
     step = line if schedule.b.row_major else step

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from portable_gemm.description.codings import PARTS
 from portable_gemm.description.elements import ElementType
 from portable_gemm.description.epilogue import inputs_of, results_of
 from portable_gemm.description.kernel import Kernel
@@ -90,6 +91,11 @@ PRODUCT = Signature(
     *alike(("tiles_m", "tiles_n"), SIZE, "In clusters, where there are clusters."),
     *alike(("first_work", "end_work"), SIZE, "This launch's share of the work."),
 )
+CODED = {  # Each has a row for every block of rows, and a column for every block along those.
+    name: alike((f"{name}_{part}" for part in PARTS), MATRIX, f"What goes with {name}'s codes.")
+    for name in "ab"
+}
+DECODING = Signature(PRODUCT.name, *PRODUCT.arguments, *CODED["a"])
 PROBE = Signature("Arguments", *alike("abd", ADDRESS))
 MESSAGE = Signature(
     "Message",
@@ -116,6 +122,8 @@ def product_signature(
         *[Argument("patches", Kind(f"Patches<{axes}> {{}}", f"q{'q4i6I' * axes}3I4x"))]
         * (axes > 0),
         *[Argument("spacing", Kind("Spacing {}", "13I4x"))] * is_spaced,
+        *CODED["a"] * bool(kernel.a_coding),
+        *CODED["b"] * bool(kernel.b_coding),
         *(Argument(name, MATRIX if x else SCALAR) for name, x in ports if name not in usual),
         alignment=64 if maps else 8,
     )

@@ -9,6 +9,7 @@ or columns, if the epilogue follows it. Both are used to give a lane neighbourin
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from portable_gemm.description.codings import QUARTERS, STEP
 from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.lanes import Bit, LaneLayout, bits, log2
 from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule, multiplied_as
@@ -16,6 +17,7 @@ from portable_gemm.description.values import power_of_two_factor
 
 MAX_STEPS = 4  # More would only cost registers.
 BANK_BYTES = 4
+CODED_FRAGMENT_K = 32  # Then even eight rows fill the widest matrix load.
 
 
 @dataclass(frozen=True)
@@ -121,8 +123,13 @@ def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
     a_by_matrix = has_matrix_loads and _suits_matrix_loads(a, a_layout)
     b_by_matrix = has_matrix_loads and _suits_matrix_loads(b, b_layout)
 
-    steps, k_order = 1, {}
-    if (a.k_major or b.k_major) and not (a_by_matrix or b_by_matrix):
+    k_order: dict[Bit, Bit] = {}
+    steps = 1
+    if schedule.streamed is not None:
+        steps, k_order = coded_order(schedule, schedule.streamed_layout)
+        if any(bit != moved for bit, moved in k_order.items()):
+            a_by_matrix = b_by_matrix = False
+    elif (a.k_major or b.k_major) and not (a_by_matrix or b_by_matrix):
         lead, layout = (a, a_layout) if a.k_major else (b, b_layout)
         held = 1 << sum(bit.axis == "k" for bit in layout.element)
         fill_a_vector = max(1, VECTOR_BYTES // (held * a.element.size))
@@ -136,6 +143,19 @@ def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
         _plan_side(a, a_layout, a_by_matrix, steps, k_order),
         _plan_side(b, b_layout, b_by_matrix, steps, k_order | n_order),
     )
+
+
+def coded_order(schedule: Schedule, layout: LaneLayout) -> tuple[int, dict[Bit, Bit]]:
+    """(Instructions in one fragment, the order of k in which lanes meet their quarters' codes)."""
+    coding, k = schedule.codings[not schedule.swapped], schedule.instruction.shape[2]
+    assert coding
+    dealt = QUARTERS * coding.run
+    extent = max(dealt, k, min(CODED_FRAGMENT_K, schedule.group or STEP))
+    lanes = sorted(bit for bit in layout.lane if bit and bit.axis == "k")
+    of_lanes, every = bits("k", dealt >> len(lanes), dealt), bits("k", 1, extent)
+    named = [*lanes, *(bit for bit in every if bit not in lanes)]
+    stored = [*of_lanes, *(bit for bit in every if bit not in of_lanes)]
+    return extent // k, dict(zip(named, stored, strict=True))
 
 
 def _whole_tiles(side: Side, layout: LaneLayout) -> Loads:

@@ -8,23 +8,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 
+from portable_gemm.description.codings import Coding
 from portable_gemm.description.elements import F32, ElementType
 from portable_gemm.description.instruction import Instruction, simt_instruction
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import HALF_VECTOR_BYTES, VECTOR_BYTES, Run, Schedule, fit
+from portable_gemm.description.schedule import (
+    HALF_VECTOR_BYTES,
+    TABLE_BYTES,
+    VECTOR_BYTES,
+    Run,
+    Schedule,
+    fit,
+)
 from portable_gemm.description.signature import Signature
 from portable_gemm.description.target import FEATURES, Target, find_target
 from portable_gemm.errors import ArgumentTypeError
-from portable_gemm.lowering.arguments import MESSAGE, PROBE, PRODUCT, SENT_WORDS, product_signature
+from portable_gemm.lowering.arguments import (
+    DECODING,
+    MESSAGE,
+    PROBE,
+    PRODUCT,
+    SENT_WORDS,
+    product_signature,
+)
+from portable_gemm.lowering.codings import coding_files, coding_traits
 from portable_gemm.lowering.epilogue import Accesses, epilogue_source, is_spaced, usual_accesses
+from portable_gemm.lowering.members import constants, struct, types
 from portable_gemm.lowering.traits import (
-    constants,
     instruction_traits,
     product_traits,
     stored_name,
-    struct,
     total_name,
-    types,
 )
 from portable_gemm.resources import PACKAGE, data_folder
 
@@ -33,6 +47,7 @@ HELPER_THREADS = 256  # In a block of any kernel with no main loop.
 # The ways to repack: from a row-major source, from a column-major one, and into rows of one vector
 # or of half a one.
 REPACK_ROWS = {"straight": 8, "transposed": 32, "narrow": HELPER_THREADS, "half": HELPER_THREADS}
+DECODED_TILE = 32, 32  # Rows, and vectors of each, that one block decodes.
 WARP_TILES = ("copier", "fragments", "accumulator", "main_loop")
 _SPECIALISED_TILES = ("specialised_ptx", "specialised_tiles", "specialised_store")
 
@@ -75,12 +90,22 @@ def lower_gemm(schedule: Schedule, accesses: Accesses = (), axes: int = 2) -> Pr
         tiles.append("direct_store" if schedule.direct_run else "warp_store")
         formats = filter(None, map(schedule.format, (schedule.a, schedule.b)))
         tiles += dict.fromkeys(file for x in formats for file in (*x.needs, x.decoder))
+    tiles += _coded_tiles(schedule)
     accesses = accesses or usual_accesses(schedule, schedule.run)
     generated += product_traits(schedule), epilogue_source(schedule, accesses)
-    entry = "specialised_loop" if schedule.specialised else "warp_loop"
+    on_warps = "quantised_loop" if any(schedule.codings) else "warp_loop"
+    entry = "specialised_loop" if schedule.specialised else on_warps
     source = assemble(schedule.target, repr(kernel), tiles, generated, entry)
     sizes = schedule.shared_bytes, blocks, schedule.compute.size
     return Program(source, schedule.target, schedule.threads, signature, *sizes)
+
+
+def _coded_tiles(schedule: Schedule) -> list[str]:
+    if not any(schedule.codings):
+        return []
+    streamed = (x for is_b, x in enumerate(schedule.codings) if is_b == schedule.streamed)
+    tiles = [*coding_files(*streamed), "coded_rows", "weights", "scaling"]
+    return tiles + ["specialised_scaling"] * schedule.specialised
 
 
 @functools.lru_cache(maxsize=256)
@@ -92,7 +117,7 @@ def lower_reduction(schedule: Schedule, run: Run | None = None, accesses: Access
         accesses or usual_accesses(schedule, run),
         ["reduce"],
         "split-K's reduction",
-        types(Partial=stored_name(schedule.instruction.accumulator, schedule.planes == 2)),
+        types(Partial=stored_name(schedule.sums, schedule.planes == 2)),
         constants(RESULT_RUN=run.length),
         constants(RESULT_ROW_MAJOR=run.along_row),
     )
@@ -161,10 +186,28 @@ def lower_conversion(target: Target, way: str, alignment: int) -> Program:
 
 
 @functools.lru_cache(maxsize=256)
+def lower_decoding(target: Target, coding: Coding, element: ElementType, scales: bool) -> Program:
+    """Unless it `scales`, it gives the codes less their zeros."""
+    traits = struct(
+        "Copy",
+        types(Element=element),
+        constants(THREADS=HELPER_THREADS, ROWS=DECODED_TILE[0], ACROSS=DECODED_TILE[1]),
+        constants(SCALES=scales),
+        coding_traits("a", coding, table="0"),
+    )
+    tiles = ["arguments", "tile_order", *coding_files(coding)]
+    source = assemble(
+        target, f"{coding} as {element}", tiles, [DECODING.declaration(), traits], "decode"
+    )
+    return Program(source, target, HELPER_THREADS, DECODING, TABLE_BYTES * coding.codes.is_table)
+
+
+@functools.lru_cache(maxsize=256)
 def lower_probe(target: Target, instruction: Instruction | None) -> Program:
     """A kernel that only runs the instruction. None stands for SIMT."""
     instruction = instruction or simt_instruction(target.wave_size, F32)
     tiles = ["simt"] * (instruction.op_class == "simt")
+    tiles += coding_files() * instruction.is_fp8
     generated = [PROBE.declaration(), instruction_traits(instruction)]
     source = assemble(target, f"a probe of {instruction.name}", tiles, generated, "probe")
     return Program(source, target, target.wave_size, PROBE)

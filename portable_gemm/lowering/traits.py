@@ -1,6 +1,5 @@
 """Prints the structs of types, constants and index functions that the tile templates take."""
 
-import textwrap
 from collections.abc import Sequence
 
 from portable_gemm.description.elements import ElementType
@@ -8,8 +7,10 @@ from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.kernel import SPLIT_K_MODES
 from portable_gemm.description.schedule import STORE_BUFFERS, STORE_ROWS, Schedule
 from portable_gemm.description.values import power_of_two_factor
+from portable_gemm.lowering.codings import scaling_members, streaming_members
 from portable_gemm.lowering.fragments import Loads, Side, plan_loads, sides
 from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
+from portable_gemm.lowering.members import constants, struct, types
 from portable_gemm.lowering.wmma import wmma_load, wmma_wrappers
 from portable_gemm.lowering.wrappers import (
     device_name,
@@ -23,30 +24,13 @@ MAX_HELD_BYTES = 640  # Of sums and copies, that one lane can keep through the w
 CROWDING_BYTES = 512  # Of sums in one lane.
 
 
-def struct(name: str, *members: str) -> str:
-    body = textwrap.indent("\n".join(members), "  ")
-    return f"struct {name} {{\n{body}\n}};"
-
-
-def constants(**values: int) -> str:
-    """One declaration; the values are all numbers or all flags."""
-    kind = "bool" if all(isinstance(value, bool) for value in values.values()) else "int"
-    listed = ", ".join(f"{name} = {str(value).lower()}" for name, value in values.items())
-    return f"static constexpr {kind} {listed};"
-
-
-def types(**named: ElementType | str) -> str:
-    spelt = {name: x if isinstance(x, str) else device_name(x) for name, x in named.items()}
-    return "\n".join(f"using {name} = {each};" for name, each in spelt.items())
-
-
 def stored_name(element: ElementType, has_two_planes: bool) -> str:
     return f"TwoPlanes<{element}>" if has_two_planes else device_name(element)
 
 
 def total_name(schedule: Schedule) -> str:
     """What the epilogue is handed for each element."""
-    sums = device_name(schedule.instruction.accumulator)
+    sums = device_name(schedule.sums)
     return sums if schedule.planes == 1 else f"{'Complex' if schedule.planar else 'Pair'}<{sums}>"
 
 
@@ -70,6 +54,7 @@ def product_traits(schedule: Schedule, name: str = "Product", offset: int = 0) -
             if schedule.specialised
             else _warp_members(schedule, name)
         ),
+        *_coded_members(schedule),
     )
 
 
@@ -99,6 +84,16 @@ def _shape(prefix: str, extents: Sequence[int]) -> str:
     return constants(**{prefix + axis: x for axis, x in zip("MNK", extents, strict=False)})
 
 
+def _coded_members(schedule: Schedule) -> list[str]:
+    if not any(schedule.codings):
+        return []
+    if schedule.specialised:
+        named = types(Stream="NoWeights" if schedule.streamed is None else "Weights<A>")
+    else:
+        named = types(W="AB"[not schedule.swapped], X="AB"[schedule.swapped])
+    return [named, constants(GROUP=schedule.group)]
+
+
 def _specialised_members(schedule: Schedule) -> list[str]:
     return [
         constants(CONSUMERS=schedule.consumers, BARRIER_OFFSET=schedule.barrier_offset),
@@ -106,7 +101,10 @@ def _specialised_members(schedule: Schedule) -> list[str]:
         constants(PING_PONG=schedule.kernel.ping_pong, STAGES_RESULT=schedule.stages_result),
         constants(STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map),
         instruction_traits(schedule.instruction, warpgroup_wrapper(schedule)),
-        *(_operand_traits(schedule, side) for side in sides(schedule)),
+        *(
+            _operand_traits(schedule, side, *[_tiles(side)] * any(schedule.codings))
+            for side in sides(schedule)
+        ),
     ]
 
 
@@ -127,12 +125,20 @@ def _warp_members(schedule: Schedule, name: str) -> list[str]:
         constants(IS_OPAQUE=schedule.instruction.is_opaque),
         instruction_traits(schedule.instruction, wmma_wrappers(schedule)),
         *(
-            _operand_traits(
-                schedule, side, *_copying(schedule, side), *_loading(schedule, side, x, steps)
-            )
+            _operand_traits(schedule, side, *_warp_operand(schedule, side, x, steps))
             for side, x in zip(sides(schedule), loads, strict=True)
         ),
     ]
+
+
+def _warp_operand(schedule: Schedule, side: Side, loads: Loads, steps: int) -> list[str]:
+    if schedule.streamed == (side.axis == "n"):
+        return [_tiles(side), constants(STEPS=steps), index_function("position", ["mn"], ["mn"])]
+    return [*_copying(schedule, side), *_loading(schedule, side, loads, steps)]
+
+
+def _tiles(side: Side) -> str:
+    return constants(TILES=side.warp[0] // side.instruction[0])
 
 
 def _unrolled_fragments(schedule: Schedule, fragments: int) -> int:
@@ -190,6 +196,10 @@ def _operand_traits(schedule: Schedule, side: Side, *further: str) -> str:
     is_b = side.axis == "n"
     size, members = schedule.tile_bytes(is_b), schedule.members[is_b]
     start = f"OFFSET + {schedule.stage_bytes - members * size if is_b else 0}"
+    if any(schedule.codings):
+        further += (*scaling_members(schedule, is_b),)
+    if schedule.streamed == is_b:
+        further += types(Input=side.input), *streaming_members(schedule, schedule.streamed_layout)
     return struct(
         "AB"[is_b],
         types(Stored=side.stored, Element=side.element),

@@ -99,22 +99,30 @@ def _inputs(name: str, elements: int, element: ElementType) -> list[str]:
 def warpgroup_wrapper(schedule: Schedule) -> str:
     sums = schedule.instruction_n // schedule.instruction.shape[1] * schedule.instruction.c.elements
     transposes = f"{int(not schedule.a.row_major)}, {int(schedule.b.row_major)}"
-    operand = schedule.instruction.a_type
-    # Floats take a sign for A and for B, and 16-bit ones also whether each is transposed.
-    settings = ", 1, 1" * operand.is_float + f", {transposes}" * (operand.size == 2)
+    operand, in_registers = schedule.instruction.a_type, schedule.streamed == 0
+    # Floats take a sign for A and for B, and 16-bit ones also whether each tile is transposed.
+    of_tiles = transposes[-1] if in_registers else transposes
+    settings = ", 1, 1" * operand.is_float + f", {of_tiles}" * (operand.size == 2)
+    left, emulated, inputs, a = "u64", "a", ['"l"(a)'], f"%{sums}"
+    if in_registers:
+        elements = schedule.streamed_layout.elements
+        left, emulated = f"Pack<{operand}, {elements}>", "u64(a.words)"
+        a = register_list(sums, len(inputs := _inputs("a", elements, operand)))
+    b = sums + len(inputs)
     registers = "\n      ".join(f'"{line} "' for line in textwrap.wrap(register_list(0, sums), 88))
     return f"""\
-static PG_DEVICE void multiply(Sum* d, u64 a, u64 b, bool accumulate) {{
+using Left = {left};
+static PG_DEVICE void multiply(Sum* d, const Left& a, u64 b, bool accumulate) {{
 #ifdef PG_EMULATOR
-  PG_EMULATE_WARPGROUP("{schedule.instruction_name}", d, a, b, accumulate, {transposes});
+  PG_EMULATE_WARPGROUP("{schedule.instruction_name}", d, {emulated}, b, accumulate, {transposes});
 #else
   asm volatile(
-      "{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{sums + 2}, 0; "
+      "{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{b + 1}, 0; "
       "{schedule.instruction_name} "
       {registers}
-      ", %{sums}, %{sums + 1}, accumulate{settings}; }}"
+      ", {a}, %{b}, accumulate{settings}; }}"
       : {wrapped(sum_operands(schedule.instruction, sums))}
-      : "l"(a), "l"(b), "r"(int(accumulate)));
+      : {", ".join(inputs)}, "l"(b), "r"(int(accumulate)));
 #endif
 }}"""
 

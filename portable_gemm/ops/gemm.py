@@ -5,10 +5,12 @@ from typing import Any
 
 from portable_gemm.arrays.inputs import view_of
 from portable_gemm.arrays.kinds import kind_of
+from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.description.kernel import Kernel, expression_of
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops.call import SCALAR_NAMES
 from portable_gemm.ops.calls import inspect, known_call
+from portable_gemm.ops.coded import taken_apart
 from portable_gemm.ops.extras import SEQUENCES, for_each_result, with_extras
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
 from portable_gemm.ops.routing import is_traced, routed, traceable
@@ -47,9 +49,13 @@ def gemm(
     """
     values: tuple[Any, ...] = a, b, c, bias, out, alpha, beta
     # The usual call spares three functions.
-    keywords = _new_tuple(Keywords, (activation, out_dtype, precision, split_k, kernel, epilogue))
+    keywords = _new_tuple(
+        Keywords, (activation, out_dtype, precision, split_k, kernel, epilogue, ())
+    )
     if not (epilogue is kernel is None and inputs is _NO_INPUTS and type(b) not in SEQUENCES):
-        values, keywords = _with_epilogue(values, keywords, inputs)
+        values, keywords = taken_apart(*_with_epilogue(values, keywords, inputs))
+    elif type(b) is Quantized or type(a) is Quantized:
+        values, keywords = taken_apart(values, keywords)
     return routed("gemm", dispatch, current_choice(), values, keywords)
 
 
@@ -97,8 +103,9 @@ class Plan:
         self, choice: Choice, values: tuple[Any, ...], given: Keywords, inputs: Any
     ) -> None:
         values, keywords = _with_epilogue(values, given, inputs)
-        plain = made_plain(values, keywords)
-        call, _ = find_call(choice, plain, keywords)
+        arrays, coded = taken_apart(values, keywords)
+        plain = made_plain(arrays, coded)
+        call, _ = find_call(choice, plain, coded)
         assert call.planned.kernel
         self.kernel: Kernel = call.planned.kernel
         for slot, name in (*enumerate(SCALAR_NAMES, -2), *call.numbers):
@@ -108,7 +115,7 @@ class Plan:
         types = call.result_types if keywords.epilogue else call.result_types[0]
         self._given, self._keywords = (x._replace(out_dtype=types) for x in (given, keywords))
         self._alpha, self._beta = values[-2:]
-        self._descriptions = _descriptions(plain, keywords)
+        self._descriptions = _descriptions(values, plain, keywords)
         self._calls: dict[tuple[Any, ...], Any] = {}
 
     def __call__(
@@ -137,15 +144,18 @@ class Plan:
             self._check_keywords(fixed, values, inputs)
         if self._keywords.epilogue or inputs is not _NO_INPUTS:
             values, _ = _with_epilogue(values, self._keywords, inputs)
-        pointers, forms = inspect(values)
-        if call := self._calls.get(forms):
-            return call.run(pointers, values)
-        self._check_arrays(values)
-        result = routed("gemm", dispatch, self._choice, values, self._keywords, autocasts=False)
+        arrays, keywords = values, self._keywords
+        if keywords.epilogue or type(b) is Quantized or type(a) is Quantized:
+            arrays, keywords = taken_apart(values, keywords)
+        pointers, forms = inspect(arrays)
+        if call := self._calls.get((forms, keywords.encodings)):
+            return call.run(pointers, arrays)
+        self._check_arrays(values, made_plain(arrays, keywords))
+        result = routed("gemm", dispatch, self._choice, arrays, keywords, autocasts=False)
         if len(self._calls) >= MAX_PLAN_FORMS:
             self._calls.clear()
-        if call := known_call(self._choice, forms, self._keywords):
-            self._calls[forms] = call
+        if call := known_call(self._choice, forms, keywords):
+            self._calls[forms, keywords.encodings] = call
         return result
 
     def _check_keywords(self, given: dict[str, Any], values: tuple[Any, ...], inputs: Any) -> None:
@@ -159,21 +169,24 @@ class Plan:
             if parse_options(*_with_epilogue(values, asked, inputs)[1]) != planned:
                 raise ArgumentError(f"{name}={value!r} differs from the plan's; make another plan")
 
-    def _check_arrays(self, values: tuple[Any, ...]) -> None:
-        plain = made_plain(values, self._keywords)
-        for name, given in _descriptions(plain, self._keywords).items():
+    def _check_arrays(self, values: tuple[Any, ...], plain: tuple[Any, ...]) -> None:
+        for name, given in _descriptions(values, plain, self._keywords).items():
             if given != (planned := self._descriptions[name]):
                 raise ArgumentError(f"{name} is {given}, but in the plan it is {planned}")
 
 
-def _descriptions(plain: tuple[Any, ...], keywords: Keywords) -> dict[str, str]:
+def _descriptions(
+    given: tuple[Any, ...], plain: tuple[Any, ...], keywords: Keywords
+) -> dict[str, str]:
     """The type and shape of each input."""
     names, results = (*NAMES, *extra_slots(keywords.epilogue)), result_slots(keywords.epilogue)
     described = {}
     for slot, (name, value) in enumerate(zip(names, plain, strict=False)):
         if slot in results:
             continue
-        if view := view_of(name, value):
+        if type(given[slot]) is Quantized:
+            described[name] = f"{given[slot].format} codes of shape {given[slot].shape}"
+        elif view := view_of(name, value):
             described[name] = f"{view.type} of shape {tuple(value.shape)}"
         else:
             described[name] = "absent" if value is None else "a number"

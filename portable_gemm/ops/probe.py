@@ -91,9 +91,9 @@ def computes_exactly(location: Location, instruction: Instruction) -> bool:
 
 def _trial_range(element: ElementType, instruction: Instruction) -> tuple[int, int]:
     """A narrow integer's whole range tells signed from unsigned. Floats must stay exact."""
-    if element.bits <= 8:
+    if element.bits <= 8 and not element.is_float:
         return element.limits
-    most = 7 if instruction.accumulator is F16 else 100
+    most = 7 if instruction.accumulator is F16 or instruction.is_fp8 else 100
     return -most * element.is_signed, most
 
 

@@ -7,16 +7,24 @@ from typing import Any
 from portable_gemm.arrays.inputs import needs_gradient, plain_scalar, returned, view_of
 from portable_gemm.arrays.packed import Packed, empty_packed
 from portable_gemm.arrays.views import View
+from portable_gemm.description.elements import FP8_TYPES
 from portable_gemm.description.kernel import operands
 from portable_gemm.errors import ArgumentError, NeedsGradientError
 from portable_gemm.ops.call import SCALAR_NAMES, Call, Operation, each_result
 from portable_gemm.ops.calls import Forms, inspect, known_call, new_call, remember
 from portable_gemm.ops.extras import plain_arrays
 from portable_gemm.ops.rows import family_of, rows_of
+from portable_gemm.planning.coded import part_names
 from portable_gemm.planning.extras import extra_slots, result_slots
 from portable_gemm.planning.options import Keywords, Options, epilogue_type, parse_options
 from portable_gemm.planning.problem import OUT, A, B, C
-from portable_gemm.planning.product import Planned, plan_general, plan_product, result_view
+from portable_gemm.planning.product import (
+    Planned,
+    operand_views,
+    plan_general,
+    plan_product,
+    result_view,
+)
 from portable_gemm.planning.shapes import result_shape
 from portable_gemm.runtime.selection import Choice, Location
 
@@ -30,14 +38,15 @@ class Product(Operation):
             function = "conv2d, which chooses its own" if kind == "convolution" else f"gemm_{kind}"
             raise ArgumentError(f"the kernel's kind is {kind}; use {function}")
         self.options = options
-        self.names = (*NAMES, *extra_slots(options.epilogue))
+        self.names = (*NAMES, *extra_slots(options.epilogue), *part_names(options.encodings))
         self.outputs = dict.fromkeys(result_slots(options.epilogue), C)  # c is read before all.
 
     def result_view(self, views: Sequence[Any], slot: int) -> View:
         options = self.options
-        if slot != OUT:  # The further results have the last slots.
-            options = replace(options, result=options.further_results[slot - len(self.names)])
-        return result_view(views[A], views[B], views[slot], options)
+        if slot != OUT:
+            further = options.further_results[result_slots(options.epilogue).index(slot) - 1]
+            options = replace(options, result=further)
+        return result_view(*operand_views(views, options), views[slot], options)
 
     def plan(self, views: Sequence[Any], location: Location) -> Planned:
         return plan_product(views, self.options, location)
@@ -45,7 +54,8 @@ class Product(Operation):
     def general_plan(self, views: Sequence[Any], location: Location) -> Planned | None:
         options = self.options
         is_packed = any(x and (x.groups != (1, 1) or x.type.per_unit > 1) for x in views)
-        is_special = options.kernel or options.split_k or options.epilogue or is_packed
+        is_coded = options.encodings or any(x.type in FP8_TYPES for x in views[:C])
+        is_special = options.kernel or options.split_k or options.epilogue or is_packed or is_coded
         return None if is_special else plan_general(views, options, location)
 
 
@@ -57,7 +67,7 @@ def dispatch(choice: Choice, values: tuple[Any, ...], keywords: tuple[Any, ...])
 
 
 def _of_family(choice: Choice, values: Sequence[Any], forms: Forms, keywords: Any) -> Call | None:
-    family = family_of(forms, keywords[-1])
+    family = family_of(forms, *keywords[-2:])
     if not (sibling := family and known_call(choice, family, keywords)):
         return None
     remember(choice, forms, keywords, call := sibling.with_rows(values, rows_of(forms)))
@@ -81,14 +91,17 @@ def as_expected(results: Any, first_operand: Any, outs: Sequence[Any]) -> Any:
 
 def made_plain(values: Sequence[Any], keywords: Keywords) -> tuple[Any, ...]:
     options = parse_options(*keywords)
-    arrays, scalars = plain_arrays(NAMES, values[:-2], options.epilogue), values[-2:]
+    end = len(values) - len(part_names(options.encodings)) - 2
+    arrays, scalars = plain_arrays(NAMES, values[:end], options.epilogue), values[-2:]
+    arrays += values[end:-2]
     _check_packed_sizes(arrays[A], arrays[B])
     if options.kernel and (form := operands(options.kernel)[2]).interleave > 1:
         shape = result_shape(view_of("a", arrays[A]), view_of("b", arrays[B]))
         arrays[OUT] = empty_packed(arrays[A], form, shape) if arrays[OUT] is None else arrays[OUT]
     if not {type(x) for x in scalars} <= {int, float}:
         outs = [(x := view_of("out", arrays[i])) and x.type for i in result_slots(options.epilogue)]
-        compute = epilogue_type(options, view_of("a", arrays[A]).type, outs)
+        views = [view_of(name, x) for name, x in zip("ab", arrays, strict=False)]
+        compute = epilogue_type(options, operand_views(views, options)[0].type, outs)
         scalars = [plain_scalar(*x, compute) for x in zip(SCALAR_NAMES, scalars, strict=True)]
     return *arrays, *scalars
 
@@ -98,7 +111,7 @@ def find_call(choice: Choice, plain: Sequence[Any], keywords: Keywords) -> tuple
     call = known_call(choice, forms, keywords) or _of_family(choice, plain, forms, keywords)
     if not call:
         call = new_call(choice, plain, forms, keywords, Product(parse_options(*keywords)))
-        family = call.planned.rows and family_of(forms, keywords.epilogue)
+        family = call.planned.rows and family_of(forms, *keywords[-2:])
         if family and not needs_gradient(plain):
             remember(choice, family, keywords, call)
     return call, pointers

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from portable_gemm.description.expression import Expression
 from portable_gemm.ops.calls import Forms
+from portable_gemm.planning.coded import Encodings, part_names
 from portable_gemm.planning.extras import PAIRED_B, is_pair
 from portable_gemm.planning.problem import A, B, planned_alike
 
@@ -14,7 +15,7 @@ def rows_of(forms: Forms) -> int:
     return int(math.prod(forms[A][1][:-1]))
 
 
-def family_of(forms: Forms, expression: Expression | None) -> Forms | None:
+def family_of(forms: Forms, expression: Expression | None, encodings: Encodings) -> Forms | None:
     """The forms with their rows rounded, if `b` is one matrix and the call is in effect 2-D.
 
     Each other array must have one row, or else `a`'s rows, evenly spaced.
@@ -22,8 +23,10 @@ def family_of(forms: Forms, expression: Expression | None) -> Forms | None:
     if not (forms[A] and forms[B] and len(forms[B][1]) == 2):
         return None
     leading, fixed = forms[A][1][:-1], (B, PAIRED_B) if is_pair(expression) else (B,)
+    if encodings and encodings[A]:
+        return None
     family = list(forms)
-    for slot, form in enumerate(forms):
+    for slot, form in enumerate(forms[: len(forms) - len(part_names(encodings)) - 2]):
         if form and slot not in fixed and math.prod(form[1][:-1]) != 1:
             device, shape, strides, *rest = form
             if shape[:-1] != leading or (step := _row_step(leading, strides)) is None:

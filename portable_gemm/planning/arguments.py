@@ -21,7 +21,9 @@ def product_values(problem: Problem, tile: tuple[int, int], slices: int = 1) -> 
     values |= {"outer_batches": outer, "inner_batches": inner, "tiles_m": tiles_m}
     values |= {"tiles_n": tiles_n, "end_work": tiles_m * tiles_n * outer * inner * slices}
     results = "d", *dict(problem.results)
-    for name, matrix in {"a": problem.a, "b": problem.b, **problem.ends}.items():
+    operands = {"a": problem.a, "b": problem.b}
+    parts = {f"{x}_{y}": z for x, own in operands.items() if own.coded for y, z in own.coded.parts}
+    for name, matrix in (operands | parts | problem.ends).items():
         # Under parallel split-K, each slice's partial sums have outer batches of their own.
         batch = outer * (max(1, slices) if matrix.slot == SCRATCH else 1), inner
         values[name] = Use(matrix, batch, name in results)

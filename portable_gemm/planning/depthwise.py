@@ -19,8 +19,9 @@ from portable_gemm.description.typing_rules import default_accumulator
 from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.arguments import Patches, Slide
 from portable_gemm.lowering.epilogue import Accesses, usual_accesses
+from portable_gemm.lowering.members import constants, types
 from portable_gemm.lowering.source import Program, lower_helper
-from portable_gemm.lowering.traits import constants, stored_name, types
+from portable_gemm.lowering.traits import stored_name
 from portable_gemm.planning.alignment import epilogue_accesses
 from portable_gemm.planning.arguments import product_values
 from portable_gemm.planning.candidates import base_kernel

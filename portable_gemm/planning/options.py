@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from portable_gemm.description import typing_rules
+from portable_gemm.description.codings import Encoding
 from portable_gemm.description.elements import S64, U64, ElementType, parse_type
 from portable_gemm.description.epilogue import PER_COLUMN, input_names
 from portable_gemm.description.expression import Expression
@@ -38,6 +39,7 @@ class Keywords(NamedTuple):
     split_k: Any = None
     kernel: Any = None
     epilogue: Any = None  # Once it is an Expression, out_dtype has an item for each result.
+    encodings: Any = ()  # If any operand is a Quantized: an Encoding or None for each.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Options:
     conjugate: tuple[bool, bool] = (False, False)
     epilogue: Expression | None = None
     further_results: tuple[ElementType | None, ...] = ()
+    encodings: tuple[Encoding | None, ...] = ()
     exact_rows: bool = False  # If not, scratch memory may be sized for a few more.
 
 
@@ -64,9 +67,10 @@ def parse_options(
     split_k: Any,
     kernel: Any,
     epilogue: Expression | None = None,
+    encodings: tuple[Encoding | None, ...] = (),
 ) -> Options:
     if activation is out_dtype is precision is split_k is kernel is epilogue is None:
-        return _DEFAULTS
+        return Options(encodings=encodings) if encodings else _DEFAULTS
     further: list[Any] = []
     if epilogue:
         out_dtype, *further = out_dtype
@@ -77,6 +81,7 @@ def parse_options(
         None if split_k is None else parse_count("split_k", split_k),
         epilogue=epilogue,
         further_results=tuple(None if x is None else parse_type("out_dtype", x) for x in further),
+        encodings=encodings,
     )
     if kernel is None:
         return options
@@ -128,6 +133,8 @@ def refuse_contradictions(kernel: Kernel, problem: Problem) -> None:
     """Arrays must have a given kernel's types, and must not plainly have the other layout."""
     if kernel.scaled:
         raise ArgumentError("no call has a scaled kernel's factors; give it an epilogue instead")
+    if kernel.a_coding or kernel.b_coding:
+        raise ArgumentTypeError("the kernel has a coding, and is for quantised operands of gemm")
     matrices = {"a": problem.a, "b": problem.b, "out": problem.d}
     for (name, matrix), wanted in zip(matrices.items(), operands(kernel), strict=True):
         if matrix.type is not wanted.type.stored:

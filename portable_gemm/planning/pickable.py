@@ -43,7 +43,8 @@ def each_tile_once(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
 
 
 def pickable_specialised_kernels(target: Target) -> Iterator[Kernel]:
-    types = dict.fromkeys(i.a_type for i in target.instructions if i.pipeline == "specialised")
+    rows = (i for i in target.instructions if i.pipeline == "specialised" and not i.is_fp8)
+    types = dict.fromkeys(row.a_type for row in rows)
     bases = [base for element in types for base in base_kernels(element)]
     bases += base_kernels(F32, precision="tf32x3") if TF32 in types else []
     kernels = (kernel for base in bases for kernel in specialised_kernels(base, target))

@@ -99,9 +99,9 @@ class Planner:
         narrow_ways = {VECTOR_BYTES: "narrow", HALF_VECTOR_BYTES: "half"}
         way = narrow_ways.get(copy.columns * copy.type.size) or _way_to_copy(source)
         program = lower_repack(self.target, source.type, way, splits)
-        self._add_copying(program, repack_tile(source.type, way), source, copy, batch)
+        self.add_copying(program, repack_tile(source.type, way), source, copy, batch)
 
-    def _add_copying(
+    def add_copying(
         self,
         program: Program,
         tile: tuple[int, int],
@@ -109,7 +109,7 @@ class Planner:
         copy: Matrix,
         batch: tuple[int, ...],
     ) -> None:
-        unused = source._replace(batch_strides=(0,) * len(batch))
+        unused = source._replace(batch_strides=(0,) * len(batch), coded=None)
         copying = Problem(batch, source, unused, None, None, copy).simplified()
         for piece in [] if copying.is_empty else copying.pieces():
             values = product_values(piece, tile)
@@ -123,7 +123,7 @@ class Planner:
         if schedule.specialised:
             problem = self._with_mappable_operands(problem, schedule)
         if schedule.kernel.converts_first:
-            a, b = (self._converted(x, problem.batch) for x in (problem.a, problem.b.transposed()))
+            a, b = (self.converted(x, problem.batch) for x in (problem.a, problem.b.transposed()))
             problem = problem._replace(a=a, b=b.transposed())
         schedule = fit(with_alignment(kernel, [problem]), self.target)
         (launch,) = self._products([problem], schedule, slices)
@@ -178,7 +178,7 @@ class Planner:
         schedule = fit(kernel, self.target)
         by_rows, (outer, inner) = operands(kernel)[2].row_major, problem.batch
         lines = problem.d.as_rows(by_rows)
-        shape = schedule.instruction.accumulator, lines.rows, lines.columns, (slices * outer, inner)
+        shape = schedule.sums, lines.rows, lines.columns, (slices * outer, inner)
         planes = [self.scratch(*shape) for _ in range(schedule.planes)]
         planes = [plane.as_rows(by_rows) for plane in planes]
         partial = planes[0].joined(planes[1]) if planes[1:] else planes[0]
@@ -236,7 +236,18 @@ class Planner:
         """
         if source.patches or (source.suits_tensor_map and not splits):
             return source
-        stored = _stored_batch(source, batch)
+        return self._copied(source, batch, splits)
+
+    def aligned(self, source: Matrix, batch: tuple[int, ...]) -> Matrix:
+        """`source` if its rows are whole aligned vectors, and else a copy that zeros fill up."""
+        vector = VECTOR_BYTES // source.type.size
+        if source.suits_tensor_map and source.columns % vector == 0:
+            return source
+        copy = self._copied(source._replace(coded=None), batch)
+        return copy._replace(columns=_round_up(source.columns, vector), coded=source.coded)
+
+    def _copied(self, source: Matrix, batch: tuple[int, ...], splits: bool = False) -> Matrix:
+        stored = stored_batch(source, batch)
         line = LINE_BYTES // F32.size
         columns = _round_up(2 * source.columns, line) if splits else source.columns
         copies = []
@@ -247,15 +258,15 @@ class Planner:
             self.add_copy(plane, padded, stored, splits)
         return copies[0].joined(copies[1]) if source.second else copies[0]
 
-    def _converted(self, source: Matrix, batch: tuple[int, ...]) -> Matrix:
+    def converted(self, source: Matrix, batch: tuple[int, ...]) -> Matrix:
         """A row-major copy as scaled f16, which still goes by the name of bf16."""
         vector, way = VECTOR_BYTES // source.type.size, _way_to_copy(source)
-        columns, stored = _round_up(source.columns, vector), _stored_batch(source, batch)
+        columns, stored = _round_up(source.columns, vector), stored_batch(source, batch)
         program = lower_conversion(self.target, way, vector if source.run_length == vector else 1)
         copies = []
         for plane in source.planes():
             copy = self.scratch(source.type, source.rows, columns + vector, stored)
-            self._add_copying(program, (REPACK_ROWS[way], copy.columns), plane, copy, stored)
+            self.add_copying(program, (REPACK_ROWS[way], copy.columns), plane, copy, stored)
             copies.append(copy._replace(columns=columns))
         return copies[0].joined(copies[1]) if source.second else copies[0]
 
@@ -298,7 +309,7 @@ def _way_to_copy(source: Matrix) -> str:
     return "straight" if source.operand(row_major_if_either=True).row_major else "transposed"
 
 
-def _stored_batch(source: Matrix, batch: tuple[int, ...]) -> tuple[int, ...]:
+def stored_batch(source: Matrix, batch: tuple[int, ...]) -> tuple[int, ...]:
     """A matrix that is broadcast is copied once."""
     steps = zip(batch, source.batch_strides, strict=True)
     return tuple(extent if step else 1 for extent, step in steps)
@@ -310,7 +321,7 @@ def _as_seen(problem: Problem, schedule: Schedule) -> Problem:
 
 def _bare(kernel: Kernel, schedule: Schedule) -> Kernel:
     """The kernel that writes its sums as they are, laid out like the result."""
-    sums, (a, b, _) = schedule.instruction.accumulator, kernel.alignment or (VECTOR_BYTES,) * 3
+    sums, (a, b, _) = schedule.sums, kernel.alignment or (VECTOR_BYTES,) * 3
     unset = "activation", "addend_type", "bias_type", "epilogue", "input_types", "result_types"
     bare = changed(
         kernel,

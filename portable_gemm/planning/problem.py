@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from portable_gemm.arrays.views import View
+from portable_gemm.description.codings import Coding
 from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.values import ceil_div
@@ -42,6 +43,19 @@ class Plane(NamedTuple):
     misalignment: int = 0
 
 
+class Coded(NamedTuple):
+    """What a matrix of codes stands for. Transposing the problem changes none of it."""
+
+    coding: Coding
+    length: int  # Of a row as it is stored, in codes.
+    is_along_k: bool  # Whether those rows are.
+    fits_f16: bool
+    parts: tuple[tuple[str, "Matrix"], ...]  # Its scales and so on, by name.
+
+    def changed(self, change: Callable[["Matrix"], "Matrix"]) -> "Coded":
+        return self._replace(parts=tuple((name, change(x)) for name, x in self.parts))
+
+
 class Matrix(NamedTuple):
     """A batch of matrices, `offset` bytes from a slot's address. Strides are in bytes.
 
@@ -61,14 +75,25 @@ class Matrix(NamedTuple):
     second: Plane | None = None
     patches: Patches | None = None  # If its rows are patches of images; then row_stride is unused.
     spacing: Spacing | None = None  # If it is only some of the rows that row_stride leads through.
+    coded: Coded | None = None
 
     def transposed(self) -> "Matrix":
         element, slot, rows, columns, down, along, batch, offset, low = self[:9]
-        shape, (groups, plane, patches, spacing) = (columns, rows, along, down), self[9:]
+        shape, (groups, plane, patches, spacing, coded) = (columns, rows, along, down), self[9:]
         spacing = spacing and spacing._replace(is_transposed=not spacing.is_transposed)
         return Matrix(
-            element, slot, *shape, batch, offset, low, groups[::-1], plane, patches, spacing
+            element, slot, *shape, batch, offset, low, groups[::-1], plane, patches, spacing, coded
         )
+
+    def with_parts(self, change: Callable[["Matrix"], "Matrix"]) -> "Matrix":
+        """Changed, along with all that goes with its codes."""
+        return (
+            change(self)._replace(coded=self.coded.changed(change)) if self.coded else change(self)
+        )
+
+    @property
+    def parts(self) -> list["Matrix"]:
+        return [matrix for _, matrix in self.coded.parts] if self.coded else []
 
     def as_rows(self, row_major: bool) -> "Matrix":
         """Transposed if need be, so that what this layout holds contiguously is a row."""
@@ -76,13 +101,19 @@ class Matrix(NamedTuple):
 
     def joined(self, second: "Matrix") -> "Matrix":
         plane = Plane(second.slot, second.offset - self.offset, second.misalignment)
-        return self._replace(second=plane)
+        if not (self.coded and second.coded):
+            return self._replace(second=plane)
+        pairs = zip(self.coded.parts, second.parts, strict=True)
+        parts = tuple((name, x.joined(y)) for (name, x), y in pairs)
+        fits_f16 = self.coded.fits_f16 and second.coded.fits_f16
+        return self._replace(
+            second=plane, coded=self.coded._replace(parts=parts, fits_f16=fits_f16)
+        )
 
     def planes(self) -> list["Matrix"]:
         if not self.second:
             return [self]
-        (slot, distance, low), first = self.second, self._replace(second=None)
-        return [first, first._replace(slot=slot, offset=self.offset + distance, misalignment=low)]
+        return [self.with_parts(lambda x: x._replace(second=None)), self.with_parts(_second_plane)]
 
     @property
     def has_dense_rows(self) -> bool:
@@ -168,6 +199,8 @@ class Problem(NamedTuple):
     @property
     def k(self) -> int:
         """In units of the wider operand's storage. A packed one beside it has fewer."""
+        if self.a.coded and self.a.coded.is_along_k:
+            return self.a.coded.length
         return self.b.rows if self.b.type.bits > self.a.type.bits else self.a.columns
 
     @property
@@ -215,7 +248,9 @@ class Problem(NamedTuple):
         by_columns = a.row_stride == a.type.size or d.row_stride == d.type.size
         for matrix in (a, *self.ends.values()):
             by_columns |= 0 < abs(matrix.row_stride) < abs(matrix.column_stride)
-        return self.m > 1 and not (self.batch or by_columns or max(a.groups + d.groups) > 1)
+        return self.m > 1 and not (
+            self.batch or a.coded or by_columns or max(a.groups + d.groups) > 1
+        )
 
     def with_rows(self, rows: int) -> "Problem":
         return self.changed(self.batch, lambda x: x if x is self.b else x._replace(rows=rows))
@@ -234,17 +269,24 @@ class Problem(NamedTuple):
         batch = list(self.batch)
         extent = batch.pop(axis)
         if extent != 1:
-            strides = [matrix.batch_strides for matrix in (self.a, self.b, *self.ends.values())]
+            matrices = self.a, self.b, *self.a.parts, *self.b.parts, *self.ends.values()
+            strides = [matrix.batch_strides for matrix in matrices]
             if axis == len(batch) or any(s[axis] != s[axis + 1] * batch[axis] for s in strides):
                 return None
             batch[axis] *= extent
-        return self.changed(tuple(batch), lambda matrix: _drop_axis(matrix, axis))
+        return self._rebatched(tuple(batch), lambda matrix: _drop_axis(matrix, axis))
+
+    def _rebatched(self, batch: tuple[int, ...], change: Callable[[Matrix], Matrix]) -> "Problem":
+        is_coded = self.a.coded or self.b.coded
+        return self.changed(batch, (lambda x: x.with_parts(change)) if is_coded else change)
 
     def _with_batch_in_rows(self) -> "Problem | None":
         """Products that share B are one taller product, which fills its tiles better."""
         if not self.batch or self.b.batch_strides[-1]:
             return None
-        stacked = [self.a, *self.ends.values()]
+        if (coded := self.a.coded) and not (coded.is_along_k and coded.coding.block_rows == 1):
+            return None
+        stacked = [self.a, *self.a.parts, *self.ends.values()]
         if any(matrix.groups != (1, 1) for matrix in stacked):
             return None
         if self.m != 1 and any(x.batch_strides[-1] != x.row_stride * self.m for x in stacked):
@@ -254,14 +296,17 @@ class Problem(NamedTuple):
             step = matrix.batch_strides[-1] if self.m == 1 else matrix.row_stride
             return _drop_axis(matrix, -1)._replace(rows=self.m * self.batch[-1], row_stride=step)
 
-        return self.changed(self.batch[:-1], stack)._replace(b=_drop_axis(self.b, -1))
+        b = self.b.with_parts(lambda matrix: _drop_axis(matrix, -1))
+        return self._rebatched(self.batch[:-1], stack)._replace(b=b)
 
     def pieces(self) -> Iterator["Problem"]:
         """Problems with exactly two batch axes, as a kernel has, that together make up this one."""
         missing = 2 - len(self.batch)
         batch, zeros = (1,) * missing + self.batch, (0,) * missing
         if len(batch) == 2:
-            yield self.changed(batch, lambda x: Matrix(*x[:6], zeros + x.batch_strides, *x[7:]))
+            yield self._rebatched(
+                batch, lambda x: x._replace(batch_strides=zeros + x.batch_strides)
+            )
             return
         kept = sorted(sorted(range(len(batch)), key=batch.__getitem__)[-2:])
         ranges = [range(1 if axis in kept else extent) for axis, extent in enumerate(batch)]
@@ -272,7 +317,15 @@ class Problem(NamedTuple):
                 offset = matrix.offset + sum(i * s for i, s in zip(index, strides, strict=True))
                 return matrix._replace(batch_strides=tuple(strides[a] for a in kept), offset=offset)
 
-            yield self.changed(tuple(batch[axis] for axis in kept), piece)
+            yield self._rebatched(tuple(batch[axis] for axis in kept), piece)
+
+
+def _second_plane(matrix: Matrix) -> Matrix:
+    assert matrix.second
+    slot, distance, low = matrix.second
+    return matrix._replace(
+        slot=slot, offset=matrix.offset + distance, misalignment=low, second=None
+    )
 
 
 def _drop_axis(matrix: Matrix, axis: int) -> Matrix:

@@ -110,13 +110,13 @@ def _traits(lead: Problem, size: Size, slices: int | None, target: Target) -> _T
 @functools.lru_cache(maxsize=512)
 def _model(base: Kernel, allowed: Allowances, traits: _Traits, target: Target) -> Model:
     if not base.precision and gains_from_f16(base, target):
-        _warn_of_slow_bf16(target)
+        warn_of_slow_bf16(target)
     kernels = _candidates(base, narrowed(base, allowed), traits, target)
     return Model([narrowed(kernel, allowed) for kernel in kernels], target)
 
 
 @functools.lru_cache(maxsize=64)
-def _warn_of_slow_bf16(target: Target) -> None:
+def warn_of_slow_bf16(target: Target) -> None:
     warnings.warn(
         f"{target.name} has no bf16 instruction, so bf16 products run without its matrix units, "
         'several times slower than f16. Pass precision="f16" to use them, or precision="ieee" to '

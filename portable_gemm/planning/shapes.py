@@ -55,10 +55,10 @@ def make_problem(
     bias = bias and bias._replace(shape=bias.shape[-1:], strides=bias.strides[-1:])
     return Problem(
         tuple(batch),
-        _matrix(a, first_slot, (*batch, *a.shape[-2:])),
-        _matrix(b, first_slot + 1, (*batch, *b.shape[-2:])),
+        as_matrix(a, first_slot, (*batch, *a.shape[-2:])),
+        as_matrix(b, first_slot + 1, (*batch, *b.shape[-2:])),
         added,
-        bias and _matrix(bias, first_slot + 3, d.shape),
+        bias and as_matrix(bias, first_slot + 3, d.shape),
         result,
     )
 
@@ -66,7 +66,7 @@ def make_problem(
 def like_result(view: View, a: View, b: View, d: View, slot: int) -> Matrix:
     """An array that broadcasts to the result."""
     view = _with_axes(view if view is d else broadcast(view, d.shape), a, b)
-    return _matrix(view, slot, view.shape)
+    return as_matrix(view, slot, view.shape)
 
 
 def _with_axes(view: View, a: View | None, b: View | None) -> View:
@@ -97,7 +97,7 @@ def _insert_axis(view: View, axes_after: int) -> View:
     )
 
 
-def _matrix(view: View, slot: int, shape: tuple[int, ...]) -> Matrix:
+def as_matrix(view: View, slot: int, shape: tuple[int, ...]) -> Matrix:
     strides = _broadcast_strides(view, shape)
     sizes = shape[-2], shape[-1], strides[-2], strides[-1], strides[:-2]
     return Matrix(view.type, slot, *sizes, 0, view.misalignment, view.groups)

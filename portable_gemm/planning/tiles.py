@@ -163,11 +163,11 @@ def specialised_kernels(base: Kernel, target: Target, every: bool = False) -> li
             ping_pong=tile.ping_pong,
             swap_operands=swaps,
         )
-        kernels += _with_stages(kernel, tile.shares_processor, target)
+        kernels += with_stages(kernel, tile.shares_processor, target)
     return list(dict.fromkeys(kernels))
 
 
-def _with_stages(kernel: Kernel, shares_processor: bool, target: Target) -> list[Kernel]:
+def with_stages(kernel: Kernel, shares_processor: bool, target: Target) -> list[Kernel]:
     """As many as leave room for the result's way out. Two would leave the loads no lead."""
     try:
         schedule = fit(kernel, target)

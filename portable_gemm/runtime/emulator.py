@@ -172,6 +172,8 @@ class EmulatorRuntime(Runtime):
         """Its source gets what it needs to build for the host, and an entry point in C."""
         prelude = kernel_prelude(program.target.language)
         _, _, body = program.source.partition("\n\n")  # Like targets differ only in the title.
+        if program.target.architecture.startswith("gfx94") and "_fp8_" in body:
+            prelude = f'#define PG_E4M3 "e4m3fnuz"\n{prelude}'
         source = f"{prelude}\n{body}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
         return find_binary(host_compiler, source, f"kernel on {platform.machine()}")
 

@@ -207,10 +207,24 @@ static std::vector<Value> read_operand(uint64_t descriptor, bool transposed, Typ
   return values;
 }
 
+// In a descriptor's place, each lane gave the address of its registers. They are read only now, so
+// they must not have changed since.
+template <class Value>
+static std::vector<Value> read_registers(const Instruction& op, const Fiber* lanes) {
+  std::vector<Value> values(op.m * op.k);
+  const int count = values.size() / WARPGROUP;
+  for (int lane = 0; lane < WARPGROUP; ++lane) {
+    decode(op.a_type, lanes[lane].in_a, count, &op.a_places[lane * count], values.data());
+  }
+  return values;
+}
+
 template <class Value>
 static void multiply_shared(const AsyncMultiply& task, Fiber* lanes) {
   const Instruction& op = *task.instruction;
-  const auto a = read_operand<Value>(task.a, task.a_transposed, op.a_type, op.m, op.k, op.k, 1);
+  const auto a = task.a >> 62
+      ? read_operand<Value>(task.a, task.a_transposed, op.a_type, op.m, op.k, op.k, 1)
+      : read_registers<Value>(op, lanes);
   const auto b = read_operand<Value>(task.b, task.b_transposed, op.b_type, op.n, op.k, 1, op.n);
   std::vector<Value> d(op.m * op.n);
   if (!task.accumulate) {
@@ -238,7 +252,7 @@ void pg_emu_wait_for_multiplies(int pending) {
   Fiber& fiber = self();
   if (pending == 0) fiber.has_fenced_sums = false;  // Other instructions will now use them.
   fiber.multiplies.finish_all_but(pending, [&](const AsyncMultiply& task) {
-    fiber.out = task.sums;
+    fiber.out = task.sums, fiber.in_a = reinterpret_cast<const void*>(task.a);
     collective(fiber.block->warpgroups[fiber.thread / WARPGROUP], WARPGROUP, [&] {
       Fiber* lanes = &fiber - fiber.thread % WARPGROUP;
       if (task.instruction->sum_type == Type::S32) multiply_shared<uint32_t>(task, lanes);

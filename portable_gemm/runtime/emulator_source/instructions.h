@@ -4,10 +4,10 @@
 #include <sstream>
 #include <string>
 
-enum class Type { F16, BF16, TF32, F32, F64, S8, U8, S32, S4, U4, B1 };
+enum class Type { F16, BF16, TF32, F32, F64, S8, U8, S32, S4, U4, B1, E4M3, E5M2, E4M3FNUZ };
 
 static int bits_of(Type type) {
-  constexpr int BITS[] = {16, 16, 32, 32, 64, 8, 8, 32, 4, 4, 1};
+  constexpr int BITS[] = {16, 16, 32, 32, 64, 8, 8, 32, 4, 4, 1, 8, 8, 8};
   return BITS[int(type)];
 }
 
@@ -38,6 +38,9 @@ static void decode(Type type, const void* from, int count, const int* places, Va
     // The hardware ignores the low bits; it does not round them.
     case Type::TF32:
       return each(uint32_t(), [](uint32_t bits) { return same_bits<float>(bits & ~0x1fffu); });
+    case Type::E4M3: return each(uint8_t(), [](uint8_t x) { return x % 128 == 127 ? NAN : e4m3_value(x, 7); });
+    case Type::E4M3FNUZ: return each(uint8_t(), [](uint8_t x) { return x == 128 ? NAN : e4m3_value(x, 8); });
+    case Type::E5M2: return each(uint8_t(), [](uint8_t x) { return half_value(x << 8); });
     case Type::F32: return each(float(), itself);
     case Type::S8: return each(int8_t(), itself);
     case Type::U8: return each(uint8_t(), itself);
@@ -82,8 +85,9 @@ struct Instruction {
     if (!is_ptx()) return {lane % m, k_in_lap(lane / m, i)};
     if (is_volta() && layouts[0] == "col") return {i + lane / 16 * 4, lane % 4, lane / 4 % 4};
     if (is_volta()) return {lane % 4 + lane / 16 * 4, i, lane / 4 % 4};
-    const int per = in_register(), reg = i / per, row_halves = m / 8;
-    return {lane / 4 + reg % row_halves * 8, lane % 4 * per + i % per + reg / row_halves * 4 * per};
+    const int per = in_register(), reg = i / per, row_halves = std::min(m / 8, 2);
+    const int row = family == "wgmma" ? lane / 32 * 16 + lane % 32 / 4 : lane / 4;
+    return {row + reg % row_halves * 8, lane % 4 * per + i % per + reg / row_halves * 4 * per};
   }
 
   Cell b_cell(int lane, int i) const {
@@ -127,7 +131,8 @@ const void* pg_emu_find_instruction(const char* name) {
   static const std::map<std::string, Type> type_names = {
       {"f16", Type::F16}, {"bf16", Type::BF16}, {"tf32", Type::TF32}, {"f32", Type::F32},
       {"s8", Type::S8},   {"u8", Type::U8},     {"s32", Type::S32},   {"f64", Type::F64},
-      {"s4", Type::S4},   {"u4", Type::U4},     {"b1", Type::B1}};
+      {"s4", Type::S4},   {"u4", Type::U4},     {"b1", Type::B1},     {"e4m3", Type::E4M3},
+      {"e5m2", Type::E5M2}, {"e4m3fnuz", Type::E4M3FNUZ}};
   Instruction* found = new Instruction;
   std::vector<Type> types;
   std::istringstream words(name);
@@ -144,8 +149,8 @@ const void* pg_emu_find_instruction(const char* name) {
   found->lanes = found->family == "wgmma" ? WARPGROUP : is_wide ? 64 : 32;
   found->products = found->is_volta() ? 4 : 1;
   found->sum_places = found->places(found->m, found->n, &Instruction::sum_cell);
+  found->a_places = found->places(found->m, found->k, &Instruction::a_cell, found->copies());
   if (found->lanes != WARPGROUP) {
-    found->a_places = found->places(found->m, found->k, &Instruction::a_cell, found->copies());
     found->b_places = found->places(found->k, found->n, &Instruction::b_cell, found->copies());
   }
   return found;
@@ -177,6 +182,9 @@ static void add_product(const Instruction& op, const Value* a, const Value* b, F
       if (op.sum_type == Type::F16)
         halves[i] = pg_emu_float_to_half(half_value(halves[i]) + product);
       else sums[i] += product;
+      if constexpr (std::is_same_v<Value, float>) {  // As Ada's and Hopper's fp8 is reported to.
+        if (op.is_ptx() && bits_of(op.a_type) == 8) sums[i] = in_14_bits(sums[i]);
+      }
     }
   }
 }

@@ -16,6 +16,14 @@ static float half_value(uint16_t bits) {
   return same_bits<float>(sign | rest) * 0x1p112f;
 }
 
+static float e4m3_value(uint8_t bits, int bias) {
+  const int exponent = bits >> 3 & 15, mantissa = bits & 7;
+  const float size = std::ldexp(exponent ? 8 + mantissa : 2 * mantissa, exponent - bias - 3);
+  return bits & 128 ? -size : size;
+}
+
+static float in_14_bits(float sum) { return same_bits<float>(same_bits<uint32_t>(sum) & ~0x3ffu); }
+
 float pg_emu_half_to_float(unsigned short bits) { return half_value(bits); }
 
 // Rounds to nearest even by counting in units of the last place.

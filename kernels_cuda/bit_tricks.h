@@ -1,0 +1,23 @@
+// CUDA's single instructions for what the decoders do to codes.
+
+#ifndef PG_EMULATOR
+#define PG_BIT_TRICKS
+
+// Given two constants, the compiler would spend an instruction on each.
+PG_DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
+}
+
+PG_DEVICE u32 interleave_bytes(u32 low, u32 high, int half) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(half ? 0x7362 : 0x5140));
+  return low;
+}
+
+#if PG_BF16_CONVERT
+PG_DEVICE u32 multiply_add_bfloats(u32 a, u32 b, u32 c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+#endif
+#endif

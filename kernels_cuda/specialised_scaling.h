@@ -1,0 +1,95 @@
+// A consumer's loop over k for quantised operands. Each 64 rows are multiplied for one group of k,
+// and then scaled and added to their sums, while the other consumers keep the tensor cores busy.
+//
+// Operands of 8 bits both come through the stages. Narrower weights are A, which wgmma takes from
+// registers, and come there as on the warp loop.
+
+#define PG_QUANTISED
+
+// Stands for Weights where A is in the stages.
+struct NoWeights {
+  struct Step {};
+  template <class... Any> PG_DEVICE NoWeights(const Any&...) {}
+  PG_DEVICE Step load(u32, u32) const { return {}; }
+};
+
+template <class P>
+struct ScalingLoop {
+  using Mma = typename P::Mma;
+  using A = typename P::A;
+  using Sums = GroupAccumulator<InFloat<P>>;
+  using Stream = typename P::Stream;
+  // One instruction's rows of one member of A are a unit.
+  static constexpr int UNITS = Sums::BANDS * A::MEMBERS, IN_UNIT = P::B::MEMBERS * Sums::IN_BAND;
+  static constexpr int STEPS = P::GROUP / Mma::K;
+
+  struct Held {
+    typename Stream::Step weights;
+    typename BothScales<P>::Step scales;
+  };
+
+  // Calls visit(index in the unit, plane, i, j, e) for each of a unit's sums.
+  template <class Visit>
+  static PG_DEVICE void for_each_sum(int unit, Visit visit) {
+    PG_UNROLL for (int at = 0; at < IN_UNIT; ++at) {
+      const int plane = unit % A::MEMBERS + at / Sums::IN_BAND;
+      visit(at, plane, unit / A::MEMBERS, at % Sums::IN_BAND / Mma::SUMS, at % Mma::SUMS);
+    }
+  }
+
+  static PG_DEVICE void multiply_group(typename Mma::Sum (&group)[IN_UNIT], const Held& held,
+                                       StageAddress<P> stage, int unit, u32 k) {
+    const int member = unit % A::MEMBERS, band = unit / A::MEMBERS;
+    typename Mma::Left a[STEPS];
+    PG_UNROLL for (int i = 0; i < STEPS; ++i) {
+      if constexpr (A::IS_STREAMED) {
+        a[i] = typename Stream::Decoded{held.weights, k}.input(member, band, i);
+        PG_UNROLL for (u32& word : a[i].words) pin(word);
+      } else {
+        a[i] = describe<A>(stage.a, member * P::TILE_M + band * Mma::M, k + i * Mma::K);
+      }
+    }
+    begin_multiplies();
+    PG_UNROLL for (int i = 0; i < STEPS; ++i) {
+      Mma::multiply(group, a[i], describe<typename P::B>(stage.b, 0, k + i * Mma::K), i > 0);
+    }
+    commit_multiplies();
+    wait_for_multiplies<0>();
+    PG_UNROLL for (auto& sum : group) pin(sum);
+  }
+
+  // `thread` counts through the warpgroup, whose rows start at `row`.
+  template <class Arguments>
+  static PG_DEVICE void run(Sums& sums, Ring<P::STAGES>& ring, const Arguments& args,
+                            const Work& work, int steps, u32 row, u32 thread) {
+    sums = {};
+    if (!steps) return;
+    const Stream weights(args, TileRows{work, u32(work.m), u32(args.m)}, row, thread);
+    const BothScales<P> scales(args, work, row, 0, thread);
+    const u32 end = work.k + work.k_extent;
+    typename Mma::Sum group[IN_UNIT] = {};
+    Held next = {weights.load(work.k, end), scales.load(work.k, end)};
+    PG_ROLLED for (u32 next_k = work.k + STEP; steps > 0; --steps, next_k += STEP, ring.advance()) {
+      const Held now = next;
+      next = {weights.load(next_k, end), scales.load(next_k, end)};
+      const StageAddress<P> stage(ring.stage, row);
+      wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
+      PG_UNROLL for (int turn = 0; turn < STEP / P::GROUP * UNITS; ++turn) {
+        const int unit = turn % UNITS, k = turn / UNITS * P::GROUP;
+        multiply_group(group, now, stage, unit, k);
+        if (turn + 1 == STEP / P::GROUP * UNITS) release<P>(ring.stage, thread % WAVE);
+        for_each_sum(unit, [&](int at, int plane, int i, int j, int e) {
+          sums.registers[unit * IN_UNIT + at] += f32(group[at]) * now.scales.at(plane, i, j, e, k);
+        });
+      }
+    }
+    // Found again, to spare the loop's registers.
+    const auto last = BothScales<P>(args, work, row, 0, anew(thread)).load_last();
+    PG_UNROLL for (int unit = 0; unit < UNITS; ++unit) {
+      for_each_sum(unit, [&](int at, int plane, int i, int j, int e) {
+        f32& sum = sums.registers[unit * IN_UNIT + at];
+        sum = last.applied_to(sum, plane, i, j, e);
+      });
+    }
+  }
+};

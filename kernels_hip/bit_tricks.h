@@ -1,0 +1,11 @@
+// AMD's single instructions for what the decoders do to codes.
+
+#if !defined(PG_EMULATOR) && !PG_BF16_CONVERT
+#define PG_BIT_TRICKS
+
+PG_DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) { return word & mask | bits; }
+
+PG_DEVICE u32 interleave_bytes(u32 low, u32 high, int half) {
+  return __builtin_amdgcn_perm(high, low, half ? 0x07030602 : 0x05010400);
+}
+#endif

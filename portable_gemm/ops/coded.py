@@ -1,0 +1,50 @@
+"""Takes a call's Quantized operands apart, into arrays that each have a slot like any other."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from portable_gemm.arrays.portable import type_name
+from portable_gemm.arrays.quantised import Quantized
+from portable_gemm.errors import ArgumentError
+from portable_gemm.planning.coded import OPERANDS
+from portable_gemm.planning.extras import PAIRED_B, is_pair
+from portable_gemm.planning.options import Keywords
+from portable_gemm.planning.problem import A, B
+
+_new_tuple = tuple.__new__
+_SINGLE, _PAIR = (A, B), tuple(OPERANDS.values())
+
+
+def taken_apart(values: Sequence[Any], keywords: Keywords) -> tuple[tuple[Any, ...], Keywords]:
+    """Each operand's slot gets its codes. Its other arrays come last, before alpha and beta."""
+    *arrays, alpha, beta = values
+    slots = _PAIR if is_pair(keywords.epilogue) else _SINGLE
+    if slots is _PAIR:
+        _check_pair(values[B], values[PAIRED_B])
+    encodings: list[Any] = [None] * len(slots)
+    for i, slot in enumerate(slots):
+        if type(operand := values[slot]) is Quantized:
+            if operand.encoding.fits_f16 is None and _is_f16(values[B if slot == A else A]):
+                operand.measured()
+            arrays[slot], encodings[i] = operand.arrays[0], operand.encoding
+            arrays += operand.arrays[1:]
+    if not any(encodings):
+        return tuple(values), keywords
+    return (*arrays, alpha, beta), _new_tuple(Keywords, (*keywords[:-1], tuple(encodings)))
+
+
+def _is_f16(value: Any) -> bool:
+    return hasattr(value, "dtype") and type_name(value) == "float16"
+
+
+def _check_pair(*members: Any) -> None:
+    """Their arrays' shapes would hide a difference, or show one in the wrong terms."""
+    first, second = (
+        (x.shape, x.encoding.is_transposed) if type(x) is Quantized else None for x in members
+    )
+    if first != second:
+        a, b = (repr(x) if type(x) is Quantized else "an ordinary array" for x in members)
+        raise ArgumentError(
+            "the two matrices of b must both be quantised along the same axis, and have one "
+            f"shape; they are {a} and {b}"
+        )

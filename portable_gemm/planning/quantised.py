@@ -1,0 +1,218 @@
+"""Plans a product that has a quantised operand.
+
+Where it can, one kernel decodes the weights in registers. Otherwise, or where very many rows make
+that the slower way, the operands are decoded to scratch memory for an ordinary product.
+"""
+
+import dataclasses
+import itertools
+from typing import NamedTuple
+
+from portable_gemm.description.codings import HALVES, STEP, Coding
+from portable_gemm.description.elements import BF16, E4M3_FNUZ, F16, F32, ElementType, Operand
+from portable_gemm.description.kernel import Kernel, changed, codings, operands
+from portable_gemm.description.schedule import VECTOR_BYTES, gains_from_f16
+from portable_gemm.description.target import Target
+from portable_gemm.description.values import ceil_div
+from portable_gemm.errors import ArgumentError, ArgumentTypeError
+from portable_gemm.lowering.source import DECODED_TILE, lower_decoding
+from portable_gemm.planning.candidates import base_kernel
+from portable_gemm.planning.coded_tiles import Choice, best_coded, gains_from_scratch
+from portable_gemm.planning.options import Options, with_epilogue_types
+from portable_gemm.planning.planner import Planner, stored_batch
+from portable_gemm.planning.problem import Coded, Matrix, Problem
+from portable_gemm.planning.select import kernel_for, warn_of_slow_bf16
+
+MAX_STRIDE = 1 << 20  # Of a row of codes or scales. A tile's offsets are 32-bit numbers.
+MAX_ROWS = 1 << 30
+MAX_EXACT_K = 1 << 16  # Products of 8-bit integers that one s32 can sum.
+
+
+class Way(NamedTuple):
+    """How the kernel that decodes in registers takes the operands."""
+
+    a: ElementType
+    b: ElementType
+    a_coding: Coding | None
+
+
+def add_quantised(planner: Planner, problem: Problem, options: Options) -> Kernel:
+    """Gives the product's kernel. `problem` is simplified."""
+    _check_types(problem, options)
+    choice = _in_registers(problem, options, planner.target)
+    in_use, kernel = planner.scratch_used, choice and choice.kernel
+    for piece in problem.pieces():
+        planner.scratch_used = in_use  # The pieces run one after the other.
+        if choice:
+            planner.add_product(_for_kernel(planner, piece, choice.kernel), *choice)
+        else:
+            kernel = _add_through_scratch(planner, piece, options)
+    assert kernel
+    return kernel
+
+
+def _check_types(problem: Problem, options: Options) -> None:
+    for name, matrix in (("a", problem.a), ("b", problem.b)):
+        if not matrix.coded and (matrix.type not in (F16, BF16, F32) or matrix.groups != (1, 1)):
+            raise ArgumentTypeError(
+                f"{name} is {matrix.type}; beside a quantised or fp8 operand it must be f16, bf16, "
+                "f32, fp8 or quantised too, and not packed"
+            )
+    if problem.a.coded and problem.b.coded and options.precision not in (None, "ieee"):
+        raise ArgumentError(f"precision {options.precision!r} is not for two quantised operands")
+
+
+def _in_registers(problem: Problem, options: Options, target: Target) -> Choice | None:
+    given = options.kernel
+    if given and not any(codings(given)):
+        return None
+    for way in _ways(problem, options, target) if _is_within_reach(problem) else []:
+        base = _base_for(way, problem, options)
+        if given and _is_like(given, base):
+            return Choice(with_epilogue_types(given, problem), options.split_k or 1)
+        if not given and (choice := best_coded(base, problem.size, options.split_k, target)):
+            if not base.precision and gains_from_f16(base, target):
+                warn_of_slow_bf16(target)
+            return None if _prefers_scratch(problem, options, choice, target) else choice
+    if given:
+        raise ArgumentError(f"the operands' types, codings or layouts are not those of {given}")
+    return None
+
+
+def _prefers_scratch(problem: Problem, options: Options, choice: Choice, target: Target) -> bool:
+    """Values are rounded there, so with split_k=1 a row's bits would depend on the others."""
+    element = _decoded_type(problem)
+    may = options.split_k is None and not problem.a.coded and element is problem.a.type
+    return may and gains_from_scratch(choice, problem.size, target)
+
+
+def _is_like(given: Kernel, base: Kernel) -> bool:
+    return (operands(given), codings(given)) == (operands(base), codings(base))
+
+
+def _is_within_reach(problem: Problem) -> bool:
+    a, b = problem.a.coded, problem.b.coded
+    if not (b and b.is_along_k and (not a or a.is_along_k)) or problem.k == 0:
+        return False
+    parts = [(x.coding, matrix) for x in (a, b) if x for _, matrix in x.parts]
+    is_small = (
+        max(problem.k, abs(problem.b.column_stride)) < MAX_STRIDE
+        and max(problem.m, problem.n) < MAX_ROWS
+    )
+    return is_small and all(_suits_steps(*each, problem.k) for each in parts)
+
+
+def _suits_steps(coding: Coding, part: Matrix, k: int) -> bool:
+    """Where a step has several blocks, a lane takes their scales or zeros in one load."""
+    if abs(part.row_stride) >= MAX_STRIDE:
+        return False
+    if not 0 < coding.block < STEP or part.columns == 1:
+        return True
+    width = min(STEP // coding.block, VECTOR_BYTES // part.type.size)
+    return part.run_length >= width and part.columns * coding.block >= ceil_div(k, STEP) * STEP
+
+
+def _ways(problem: Problem, options: Options, target: Target) -> list[Way]:
+    """The best first."""
+    if not (coded := problem.a.coded):
+        element, scaled = problem.a.type, Coding(HALVES.name, F32.name, divides=True)
+        is_converted = element is BF16 and options.precision == "f16"
+        if is_converted and gains_from_f16(
+            _base_for(Way(BF16, BF16, None), problem, options), target
+        ):
+            return [Way(F16, F16, scaled)]
+        return [Way(element, element, None)]
+    assert problem.b.coded
+    coding = coded.coding
+    decoded = Coding(HALVES.name, *coding[1:4], has_tensor_scale=coding.has_tensor_scale)
+    offered = {(each.a_type, each.b_type) for each in target.instructions}
+    pairs = itertools.product(*(x.coding.codes.instruction_types for x in (coded, problem.b.coded)))
+    return [*(Way(*pair, coding) for pair in pairs if pair in offered), Way(F16, F16, decoded)]
+
+
+def _base_for(way: Way, problem: Problem, options: Options) -> Kernel:
+    assert problem.b.coded
+    coding, result = problem.b.coded.coding, problem.d.operand(True)
+    if way.b.bits == 8 and not coding.block and problem.k > MAX_EXACT_K:
+        coding = coding._replace(block=STEP)  # Each block has the same scale: their stride is zero.
+    is_float = way.a.bits > 8 and not way.a_coding
+    plain = dataclasses.replace(options, precision=options.precision if is_float else None)
+    stand_in = Operand(way.a if is_float else F32, True)
+    base = base_kernel((stand_in, stand_in.transposed(), result), plain)
+    named = {"a_coding": way.a_coding and str(way.a_coding), "b_coding": str(coding)}
+    return with_epilogue_types(
+        changed(base, a=f"{way.a}:row", b=f"{way.b}:column", **named), problem
+    )
+
+
+def _for_kernel(planner: Planner, piece: Problem, kernel: Kernel) -> Problem:
+    """With both operands as aligned rows along k, of the types that the kernel takes."""
+    if piece.is_empty:
+        return piece
+    a, coding, batch = piece.a, codings(kernel)[0], piece.batch
+    if coding and coding.divides:
+        a = _with_row_scales(planner.converted(a, batch), coding)
+    elif a.coded and coding and (element := operands(kernel)[0].type) in (F16, E4M3_FNUZ):
+        scales = tuple(part for part in a.coded.parts if part[0] != "zeros")
+        a = _decoded(planner, a, element, batch, scales=False)
+        a = a._replace(coded=Coded(coding, piece.k, True, True, scales))
+    b = planner.aligned(piece.b.transposed(), batch).transposed()
+    return piece._replace(a=planner.aligned(a, batch), b=b)
+
+
+def _with_row_scales(converted: Matrix, coding: Coding) -> Matrix:
+    """Each row ends in the power of two that it was multiplied by."""
+    end = converted.offset + converted.columns * F16.size
+    scales = converted._replace(type=F32, columns=1, column_stride=0, offset=end)
+    coded = Coded(coding, converted.columns, True, True, (("scales", scales),))
+    return converted._replace(type=F16, coded=coded)
+
+
+def _decoded_type(problem: Problem) -> ElementType:
+    """The other operand's, unless that is f16 and the values would overflow or vanish in it."""
+    a, b = problem.a, problem.b
+    element = F32 if a.coded and b.coded else (b if a.coded else a).type
+    fits = all(x.coded.fits_f16 for x in (a, b) if x.coded)
+    return F32 if element is F16 and not fits else element
+
+
+def _add_through_scratch(planner: Planner, piece: Problem, options: Options) -> Kernel:
+    element = _decoded_type(piece)
+
+    def plain(rows: Matrix) -> Matrix:
+        if not rows.coded and rows.type is not element:
+            rows = rows._replace(coded=Coded(Coding(HALVES.name), rows.columns, True, True, ()))
+        if not rows.coded:
+            return rows
+        is_along_k = rows.coded.is_along_k
+        return _decoded(planner, rows.as_rows(is_along_k), element, piece.batch).as_rows(is_along_k)
+
+    decoded = piece._replace(a=plain(piece.a), b=plain(piece.b.transposed()).transposed())
+    kernel = kernel_for([decoded], options, planner.target)
+    planner.add_product(decoded, with_epilogue_types(kernel, decoded), options.split_k)
+    return kernel
+
+
+def _decoded(
+    planner: Planner,
+    source: Matrix,
+    element: ElementType,
+    batch: tuple[int, ...],
+    scales: bool = True,
+) -> Matrix:
+    """A row-major copy of the values of a matrix that is as it is stored."""
+    assert source.coded
+    coding, length, *_ = source.coded
+    source, vector = planner.aligned(source, batch), VECTOR_BYTES // element.size
+    program, stored = (
+        lower_decoding(planner.target, coding, element, scales),
+        stored_batch(source, batch),
+    )
+    copies = []
+    for plane in source.planes():
+        copies.append(copy := planner.scratch(element, source.rows, length, stored))
+        whole = copy._replace(columns=ceil_div(length, vector) * vector)
+        planner.add_copying(
+            program, (DECODED_TILE[0], DECODED_TILE[1] * vector), plane, whole, stored
+        )
+    return copies[0].joined(copies[1]) if copies[1:] else copies[0]
