@@ -155,9 +155,15 @@ def _for_kernel(planner: Planner, piece: Problem, kernel: Kernel) -> Problem:
     elif a.coded and coding and (element := operands(kernel)[0].type) in (F16, E4M3_FNUZ):
         scales = tuple(part for part in a.coded.parts if part[0] != "zeros")
         a = _decoded(planner, a, element, batch, scales=False)
-        a = a._replace(coded=Coded(coding, piece.k, True, True, scales))
+        a = _in_whole_vectors(a)._replace(coded=Coded(coding, piece.k, True, True, scales))
     b = planner.aligned(piece.b.transposed(), batch).transposed()
     return piece._replace(a=planner.aligned(a, batch), b=b)
+
+
+def _in_whole_vectors(copy: Matrix) -> Matrix:
+    """Scratch memory has room for that."""
+    vector = VECTOR_BYTES // copy.type.size
+    return copy._replace(columns=ceil_div(copy.columns, vector) * vector)
 
 
 def _with_row_scales(converted: Matrix, coding: Coding) -> Matrix:
@@ -203,6 +209,7 @@ def _decoded(
     """A row-major copy of the values of a matrix that is as it is stored."""
     assert source.coded
     coding, length, *_ = source.coded
+    source = source._replace(coded=source.coded._replace(is_along_k=True))  # Of the copying.
     source, vector = planner.aligned(source, batch), VECTOR_BYTES // element.size
     program, stored = (
         lower_decoding(planner.target, coding, element, scales),
@@ -211,7 +218,7 @@ def _decoded(
     copies = []
     for plane in source.planes():
         copies.append(copy := planner.scratch(element, source.rows, length, stored))
-        whole = copy._replace(columns=ceil_div(length, vector) * vector)
+        whole = _in_whole_vectors(copy)
         planner.add_copying(
             program, (DECODED_TILE[0], DECODED_TILE[1] * vector), plane, whole, stored
         )
