@@ -14,6 +14,10 @@ PG_DEVICE u32 interleave_bytes(u32 low, u32 high, int half) {
   return low;
 }
 
+PG_DEVICE void prefetch_weights(const char* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 #if PG_BF16_CONVERT
 PG_DEVICE u32 multiply_add_bfloats(u32 a, u32 b, u32 c) {
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));

@@ -5,12 +5,14 @@
 // registers, and come there as on the warp loop.
 
 #define PG_QUANTISED
+#define PG_LEAD 3
 
 // Stands for Weights where A is in the stages.
 struct NoWeights {
   struct Step {};
   template <class... Any> PG_DEVICE NoWeights(const Any&...) {}
   PG_DEVICE Step load(u32, u32) const { return {}; }
+  PG_DEVICE void prefetch(u32) const {}
 };
 
 template <class P>
@@ -68,10 +70,11 @@ struct ScalingLoop {
     const BothScales<P> scales(args, work, row, 0, thread);
     const u32 end = work.k + work.k_extent;
     typename Mma::Sum group[IN_UNIT] = {};
-    Held next = {weights.load(work.k, end), scales.load(work.k, end)};
+    Held next = {weights.load(work.k, end), scales.load(work.k)};
     PG_ROLLED for (u32 next_k = work.k + STEP; steps > 0; --steps, next_k += STEP, ring.advance()) {
       const Held now = next;
-      next = {weights.load(next_k, end), scales.load(next_k, end)};
+      if (steps > 1) next = {weights.load(next_k, end), scales.load(next_k)};
+      if (PG_LEAD && steps > PG_LEAD) weights.prefetch(next_k + (PG_LEAD - 1) * STEP);
       const StageAddress<P> stage(ring.stage, row);
       wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
       PG_UNROLL for (int turn = 0; turn < STEP / P::GROUP * UNITS; ++turn) {

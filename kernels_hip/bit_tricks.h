@@ -4,6 +4,7 @@
 #define PG_BIT_TRICKS
 
 PG_DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) { return word & mask | bits; }
+PG_DEVICE void prefetch_weights(const char*) {}
 
 PG_DEVICE u32 interleave_bytes(u32 low, u32 high, int half) {
   return __builtin_amdgcn_perm(high, low, half ? 0x07030602 : 0x05010400);

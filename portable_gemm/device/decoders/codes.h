@@ -13,6 +13,7 @@ struct e4m3fnuz { u8 bits; };
 
 #ifndef PG_BIT_TRICKS
 PG_DEVICE u32 mask_and_set(u32 word, u32 mask, u32 bits) { return word & mask | bits; }
+PG_DEVICE void prefetch_weights(const char*) {}
 
 // The bytes of each word's low or high half, in turn.
 PG_DEVICE u32 interleave_bytes(u32 low, u32 high, int half) {
@@ -48,13 +49,14 @@ struct TwoHalves {
     return multiply_add_halves(x, factor, addend);
   }
 
-  // Small floats of BITS, FRACTION of them mantissa, lie AT bits up in each half, with zeros around.
-  // This moves their fields into ours, where their exponents still have their own bias.
+  // Small floats of BITS, FRACTION of them mantissa, lie `at` bits up in each half. This moves their
+  // fields into ours, where their exponents still have their own bias.
   template <int BITS, int FRACTION>
-  static PG_DEVICE u32 fields_of(u32 codes, int at = 0) {
-    constexpr u32 SHIFT = MANTISSA - FRACTION, OWN_SIGN = 1 << BITS - 1 + SHIFT;
-    // Adding the bits between them carries the sign up to the top.
-    return (codes << SHIFT - at) + twice(SIGN - OWN_SIGN) & twice(SIGN + OWN_SIGN - (1 << SHIFT));
+  static PG_DEVICE u32 fields_of(u32 word, int at = 0) {
+    constexpr int LOWEST = MANTISSA - FRACTION;
+    const u32 sizes = at < LOWEST ? word << LOWEST - at : word >> at - LOWEST;
+    const u32 signs = word << 16 - BITS - at & twice(SIGN);
+    return mask_and_set(sizes, twice((1 << BITS - 1) - 1 << LOWEST), signs);
   }
 
   template <class To = T>
@@ -83,8 +85,8 @@ PG_DEVICE f32 value_of_scale(bf16 scale) { return convert<f32>(scale); }
 
 // Its least is a subnormal, and its largest stands for NaN.
 PG_DEVICE f32 value_of_scale(e8m0 scale) {
-  const f32 power = same_bits<f32>(larger(u32(scale.bits) << 23, 1u << 22));
-  return power * 0 + power;
+  const f32 power = same_bits<f32>(u32(scale.bits) << 23);
+  return power * 0 + larger(power, 0x1p-127f);
 }
 
 // e4m3 has no infinity. Its NaN has every bit set, so one more carries into f16's highest exponent.

@@ -7,8 +7,6 @@ struct Fp4E2M1 {
   template <class T>
   static PG_DEVICE Pack<T, 2> two(u32 word, int pair, int /*zero*/) {
     using H = TwoHalves<T>;
-    const int at = pair % 2 * 4;
-    const u32 fields = H::template fields_of<4, 1>(word >> pair / 2 * 8 & twice(15 << at), at);
-    return H::as(H::scale(fields, H::BIAS - 1));
+    return H::as(H::scale(H::template fields_of<4, 1>(word, 4 * pair), H::BIAS - 1));
   }
 };

@@ -1,6 +1,8 @@
 // A product with quantised weights W, on the warp loop's tiles. The other operand, X, comes through
 // shared memory, since every warp of a row of them wants it. Both are loaded one step ahead.
 
+#define PG_FIRST 0
+#define PG_AHEAD 0
 using P = Product;
 using W = P::W;
 using X = P::X;
@@ -56,30 +58,33 @@ PG_DEVICE void quantised_loop(Sums& sums, const Arguments& args, const Work& wor
   const LaneOffsets<X> offsets(warp.lane, W_IS_A ? n : m, warp.k * STEP);
   Copier<X, P::THREADS> x(reader_of_x(args, work));
   u32 k = work.k + warp.k * STEP;
-  const auto start_loads = [&](int stage) PG_INLINED {
+  Held next = {};
+  const auto start_loads = [&](int stage, u32 from) PG_INLINED {
     x.start(stage * P::STAGE_BYTES);
     commit_copies();
-    const Held held = {weights.load(k, end), scales.load(k, end)};
-    k += P::TILE_K;
-    return held;
+    if (from < end) next = {weights.load(from, end), scales.load(from)};
   };
 
+  PG_UNROLL for (int i = 0; i < PG_FIRST; ++i) {
+    if (k + i * P::TILE_K < end) weights.prefetch(k + i * P::TILE_K);
+  }
   wait_for_earlier_kernels();
   u32 steps = work.steps(P::TILE_K, args.alpha.get<Epilogue::Compute>());
   if (!steps) return;
-  Held next = start_loads(0);
+  start_loads(0, k);
   const auto last_scales = scales.load_last();
 #ifdef PG_LOOKS_UP
   Weights<W>::Decoder::fill_table<W::Input>();
 #endif
   Accumulator<P> group = {};
-  PG_ROLLED for (int stage = 0; steps > 0; --steps, stage ^= 1) {
+  PG_ROLLED for (int stage = 0; steps > 0; --steps, stage ^= 1, k += P::TILE_K) {
     x.finish(stage * P::STAGE_BYTES);
     wait_for_copies<0>();
     block_barrier();  // The stage to read is complete, and no warp still reads the one to write.
     const Held now = next;
-    next = start_loads(stage ^ 1);
-    multiply_step(sums, group, now, stage, offsets);
+    start_loads(stage ^ 1, k + P::TILE_K);
+    if (PG_AHEAD && k + PG_AHEAD * P::TILE_K < end) weights.prefetch(k + PG_AHEAD * P::TILE_K);
+    if (P::WARPS_K == 1 || k < end) multiply_step(sums, group, now, stage, offsets);
   }
   wait_for_copies<0>();
   for_each_sum([&](int at, int plane, int i, int j, int e) PG_INLINED {

@@ -9,12 +9,13 @@ struct TileRows {
   u32 first, count;
 };
 
-// ROWS rows of each member of a matrix that has one row for every SHARING of the operand's.
+// ROWS rows of each member of a matrix that has one row for every SHARING of the operand's. Offsets
+// from the tile's first row take 32 bits, as the planner has checked.
 template <int MEMBERS, int ROWS, u32 SHARING = 1>
 struct RowReader {
   const char* origin;
   s64 to_second;
-  s32 offsets[ROWS];
+  u32 offsets[ROWS];
 
   // Rows past the edge repeat the last one, which spares every load a test. Their sums are dropped.
   template <class RowOf>
@@ -23,12 +24,12 @@ struct RowReader {
     const u32 last = tile.count - 1, first = smaller(tile.first, last) / SHARING;
     origin = matrix.at({tile.work.outer_batch, tile.work.inner_batch}) + first * stride;
     PG_UNROLL for (int i = 0; i < ROWS; ++i) {
-      offsets[i] = s32(smaller(tile.first + row_of(i), last) / SHARING - first) * s32(stride);
+      offsets[i] = (smaller(tile.first + row_of(i), last) / SHARING - first) * u32(stride);
     }
   }
 
-  PG_DEVICE const char* at(int member, int row, s64 bytes) const {
-    return origin + member * to_second + bytes + offsets[row];
+  PG_DEVICE const char* at(int member, int row, u32 bytes) const {
+    return origin + member * to_second + (offsets[row] + bytes);
   }
 };
 
@@ -47,7 +48,7 @@ struct BlockReader {
   };
 
   RowReader<MEMBERS, ROWS, SHARING> rows;
-  s64 block_stride;
+  u32 block_stride;
 
   template <class RowOf>
   PG_DEVICE BlockReader(const Matrix& matrix, const TileRows& tile, RowOf row_of)
@@ -57,12 +58,12 @@ struct BlockReader {
     return rows.at(member, row, BLOCK ? k / larger(BLOCK, 1u) * block_stride : 0);
   }
 
-  PG_DEVICE Step load(u32 k, bool valid) const {
+  PG_DEVICE Step load(u32 k) const {
     Step step = {};
     PG_UNROLL for (int i = 0; i < MEMBERS * ROWS; ++i) {
       PG_UNROLL for (int first = 0; first < IN_STEP; first += WIDTH) {
         const char* address = at(i / ROWS, i % ROWS, k) + first * sizeof(T);
-        if (valid) step.of_rows[i / ROWS][i % ROWS].put(first, load_global<T, WIDTH>(address));
+        step.of_rows[i / ROWS][i % ROWS].put(first, load_global<T, WIDTH>(address));
       }
     }
     return step;

@@ -62,10 +62,13 @@ struct Scales {
       : reader(C::scales(args), tile, RowOf{row}),
         tensor_reader(C::tensor_scale(args), tile, RowOf{row}) {}
 
-  PG_DEVICE Step load(u32 k, u32 end) const { return {reader.load(k, BY_GROUPS && k < end)}; }
+  PG_DEVICE Step load(u32 k) const { return BY_GROUPS ? Step{reader.load(k)} : Step{}; }
 
   PG_DEVICE Last load_last() const {
-    return {reader.load(0, C::HAS_SCALES && !BY_GROUPS), tensor_reader.load(0, C::HAS_TENSOR_SCALE)};
+    Last last = {};
+    if (C::HAS_SCALES && !BY_GROUPS) last.scales = reader.load(0);
+    if (C::HAS_TENSOR_SCALE) last.of_tensor = tensor_reader.load(0);
+    return last;
   }
 };
 
@@ -102,6 +105,6 @@ struct BothScales {
       : a(args, {work, u32(work.m), u32(args.m)}, m + P::Mma::sum_m(lane, 0)),
         b(args, {work, u32(work.n), u32(args.n)}, n + P::Mma::sum_n(lane, 0)) {}
 
-  PG_DEVICE Step load(u32 k, u32 end) const { return {a.load(k, end), b.load(k, end)}; }
+  PG_DEVICE Step load(u32 k) const { return {a.load(k), b.load(k)}; }
   PG_DEVICE Last load_last() const { return {a.load_last(), b.load_last()}; }
 };

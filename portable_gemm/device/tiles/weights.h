@@ -48,18 +48,28 @@ struct Weights {
     return vector;
   }
 
-  // What lies from `end` on gives zeros.
+  PG_DEVICE const char* address(int member, int row, int vector, u32 k) const {
+    const u32 own = vector / W::QUARTERS * 64 + vector % W::QUARTERS * 16;
+    return rows.at(member, row, k / 8 * Decoder::BITS + quarter * 16) + own;
+  }
+
+  // Narrow codes come in whole steps. A row of bytes may end after any vector, and then gives zeros.
   PG_DEVICE Step load(u32 k, u32 end) const {
     Step step = {};
     PG_UNROLL for (int i = 0; i < W::MEMBERS * ROWS * VECTORS; ++i) {
       const int member = i / VECTORS / ROWS, row = i / VECTORS % ROWS, vector = i % VECTORS;
-      const u32 bytes = vector / W::QUARTERS * 64 + (quarter + vector % W::QUARTERS) * 16;
-      // Bytes are in their own order, and a row of them may end after any vector.
-      const bool valid = k + (Decoder::BITS == 8 ? bytes : 0) < end;
-      step.codes[member][row][vector] = read(rows.at(member, row, k / 8 * Decoder::BITS + bytes), valid);
+      const u32 first = k + vector / W::QUARTERS * 64 + (quarter + vector % W::QUARTERS) * 16;
+      step.codes[member][row][vector] =
+          read(address(member, row, vector, k), Decoder::BITS < 8 || first < end);
     }
-    if constexpr (C::HAS_ZEROS) step.zeros = zeros.load(k, k < end);
+    if constexpr (C::HAS_ZEROS) step.zeros = zeros.load(k);
     return step;
+  }
+
+  PG_DEVICE void prefetch(u32 k) const {
+    PG_UNROLL for (int i = 0; i < W::MEMBERS * ROWS * VECTORS; i += W::QUARTERS) {
+      prefetch_weights(address(i / VECTORS / ROWS, i / VECTORS % ROWS, i % VECTORS, k));
+    }
   }
 
   // Stands for a Fragment that starts `k` into the step.
