@@ -4,6 +4,7 @@ It needs SciPy. With --write, the constants go to the package.
 """
 
 import argparse
+import functools
 import json
 import zlib
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measurements import FILE, TARGETS, Timing, read
+from measurements import TARGETS, Timing, read
 
 from portable_gemm.description.schedule import fit
 from portable_gemm.planning import cost
@@ -65,10 +66,13 @@ class Sample:
         return np.log(cost.cycles(self.features, self.size, self.slices, self.target, constants))
 
     def errors(self, constants: Constants) -> Any:
-        """An error that all of a problem's kernels share changes no choice, so it counts less."""
+        """An error that all of a problem's kernels share counts less. It changes no choice, unless
+        two loops compete, as for quantised weights."""
         errors, weights = self.predicted(constants) - self.measured, 1 / (1 + self.loss / NEAR)
         shared = np.bincount(self.problem, errors * weights) / np.bincount(self.problem, weights)
-        return (errors - 0.75 * shared[self.problem]) * weights
+        return (
+            errors - (0.25 if self.timings[0].problem.name else 0.75) * shared[self.problem]
+        ) * weights
 
     def losses(self, constants: Constants) -> Any:
         """For each problem, the time of the model's favourite over the least that was measured."""
@@ -76,14 +80,15 @@ class Sample:
         return np.exp([self.loss[rows[predicted[rows].argmin()]] for rows in self.rows])
 
 
-def samples(timings: Sequence[Timing], target: str) -> list[Sample]:
+def samples(timings: Sequence[Timing], loop: str) -> list[Sample]:
     """Those to fit, and those left out."""
-    own = [x for x in timings if x.problem.target == target]
+    own = [x for x in timings if loop_of(x) == loop]
     return [Sample([x for x in own if is_left_out(x.problem) == flag]) for flag in (False, True)]
 
 
-def loop_of(sample: Sample) -> str:
-    return cost.loop_of(fit(sample.timings[0].kernel, sample.target))
+@functools.cache
+def loop_of(timing: Timing) -> str:
+    return cost.loop_of(fit(timing.kernel, TARGETS[timing.problem.target]))
 
 
 def fitted(sample: Sample) -> Constants:
@@ -102,18 +107,21 @@ def fitted(sample: Sample) -> Constants:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, nargs="?", default=FILE)
+    parser.add_argument("files", type=Path, nargs="*")
     parser.add_argument("--write", action="store_true")
     given = parser.parse_args()
-    timings, loops = read(given.file), {}
-    for target in TARGETS:
-        seen, unseen = samples(timings, target)
+    timings, loops = (
+        read(*given.files),
+        {x: y._asdict() for x, y in cost.fitted_constants().items()},
+    )
+    for loop in sorted(set(map(loop_of, timings))):
+        seen, unseen = samples(timings, loop)
         constants = fitted(seen)
-        loops[loop_of(seen)] = constants._asdict()
+        loops[loop] = constants._asdict()
         for name, sample in (("fitted", seen), ("left out", unseen)):
             losses = sample.losses(constants) - 1
             print(
-                f"{target}, {len(losses)} problems {name}: the favourite is {losses.mean():.1%} "
+                f"{loop}, {len(losses)} problems {name}: the favourite is {losses.mean():.1%} "
                 f"slower than the best on average, and {losses.max():.1%} at worst"
             )
     if given.write:

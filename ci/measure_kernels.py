@@ -17,6 +17,7 @@ from measurements import FILE, TARGETS, Timing, base_of, problem_of, write
 from portable_gemm.description.elements import BF16, F16, Operand
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.planning.candidates import warp_kernels
+from portable_gemm.planning.coded_tiles import coded_kernels
 from portable_gemm.planning.cost import Model, slice_options
 from portable_gemm.planning.tiles import specialised_kernels
 from portable_gemm.profiler.draws import Drawn, between, draw
@@ -61,19 +62,21 @@ def problems(seed: int) -> Iterator[Workload]:
 @functools.cache
 def model_for(base: Kernel, target_name: str) -> Model:
     target = TARGETS[target_name]
+    if base.b_coding:
+        return Model(coded_kernels(base, target), target)
     return Model(specialised_kernels(base, target) or warp_kernels(base, target), target)
 
 
-def entrants(problem: Workload) -> list[Entrant]:
+def entrants(problem: Workload, near: float = NEAR) -> list[Entrant]:
     model, size, times = model_for(base_of(problem), problem.target), size_of(problem), {}
     for slices in [np.ones(len(model.kernels)), *slice_options(model.features, size)]:
         each = zip(model.kernels, map(int, slices), strict=True)
         times.update(zip(each, model.cycles(size, slices), strict=True))
     ranked = sorted(times, key=times.__getitem__)
     share = 2 if problem.operations > 2e11 else 1  # Large problems take long, and vary less.
-    near = [x for x in ranked[FAVOURITES // share :] if times[x] < NEAR * times[ranked[0]]]
+    rest = [x for x in ranked[FAVOURITES // share :] if times[x] < near * times[ranked[0]]]
     generator = random.Random(str(problem))
-    field = ranked[: FAVOURITES // share] + generator.sample(near, min(len(near), OTHERS // share))
+    field = ranked[: FAVOURITES // share] + generator.sample(rest, min(len(rest), OTHERS // share))
     return generator.sample(field, len(field))
 
 

@@ -1,14 +1,19 @@
 """The timings that the cost model is fitted to: their file, and what a row of it means."""
 
 import csv
+import functools
 import gzip
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+import quantised_layers
+
+import portable_gemm as pg
 from portable_gemm.description.elements import Operand, parse_operand
 from portable_gemm.description.kernel import Kernel, changed
 from portable_gemm.description.target import find_target
@@ -20,6 +25,7 @@ from portable_gemm.runtime.cuda import adapt_target
 from portable_gemm.runtime.interface import Device
 
 FILE = Path(__file__).parent / "measurements.csv.gz"
+QUANTISED_FILE = FILE.with_name("quantised_measurements.csv.gz")
 FORMAT = 1
 H100 = Device("NVIDIA H100 80GB HBM3", 0, "sm_90", 132, 232448, 32, 50 << 20)
 TARGETS = {name: adapt_target(find_target(name), H100) for name in ("sm75", "sm80", "sm90")}
@@ -44,8 +50,25 @@ def problem_of(
 
 
 def base_of(problem: Workload) -> Kernel:
+    if problem.name:
+        return _coded_base(replace(problem, size=(1, 1, 1)))
     options = Options(problem.activation, precision=problem.precision)
     return base_kernel((problem.a, problem.b, problem.result), options)
+
+
+@functools.cache
+def _coded_base(problem: Workload) -> Kernel:
+    with pg.use(target=problem.target):
+        operands = [
+            x.encoding.coding for x in quantised_layers.on_host(problem) if type(x) is pg.Quantized
+        ]
+    plain = base_kernel((problem.a, problem.b, problem.result), Options())
+    if len(operands) == 1:
+        return changed(plain, b_coding=str(*operands))
+    a, b = (each.codes.native for each in operands)
+    return changed(
+        plain, a=f"{a}:row", b=f"{b}:column", a_coding=str(operands[0]), b_coding=str(operands[1])
+    )
 
 
 def write(path: Path, timings: Iterable[Timing]) -> None:
@@ -61,7 +84,7 @@ def _as_row(timing: Timing) -> dict[str, object]:
     return {
         "format": FORMAT,
         "size": format_shape(problem.size),
-        **{name: getattr(problem, name) for name in ("target", "a", "b", "activation")},
+        **{name: getattr(problem, name) for name in ("target", "a", "b", "activation", "name")},
         **{name: format_shape(getattr(kernel, name)) for name in SHAPES},
         **{name: getattr(kernel, name) for name in OTHERS},
         "slices": slices,
@@ -69,7 +92,11 @@ def _as_row(timing: Timing) -> dict[str, object]:
     }
 
 
-def read(path: Path = FILE) -> list[Timing]:
+def read(*paths: Path) -> list[Timing]:
+    return [timing for path in paths or (FILE, QUANTISED_FILE) for timing in _read(path)]
+
+
+def _read(path: Path) -> list[Timing]:
     with gzip.open(path, "rt", newline="") as file:
         return [_from_row(row) for row in csv.DictReader(file)]
 
@@ -77,5 +104,7 @@ def read(path: Path = FILE) -> list[Timing]:
 def _from_row(row: dict[str, str]) -> Timing:
     size, (a, b) = parse_shape("size", row["size"]), (parse_operand(x, row[x]) for x in "ab")
     problem = problem_of(row["target"], size, a, b, row["activation"] or None)
+    if scheme := row.get("name"):
+        problem = quantised_layers.problem_of(scheme, row["target"], size, a.type.name == "bf16")
     kernel = changed(base_of(problem), **{name: row[name] for name in SHAPES + OTHERS})
     return Timing(problem, kernel, int(row["slices"]), float(row["microseconds"]))

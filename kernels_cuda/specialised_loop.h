@@ -7,10 +7,10 @@
 
 #ifdef PG_QUANTISED
 using P = InFloat<Product>;
-constexpr bool LOADS_A = !P::A::IS_STREAMED;
+constexpr bool LOADS_A = !P::A::IS_STREAMED, TAKES_TURNS = Turns<Product>::ARE_TAKEN;
 #else
 using P = Product;
-constexpr bool LOADS_A = true;
+constexpr bool LOADS_A = true, TAKES_TURNS = P::PING_PONG;
 #endif
 constexpr int CLUSTER_BLOCKS = P::CLUSTER_M * P::CLUSTER_N;
 constexpr int TEAM_WARPS = P::WARPS_M * 4;  // Those that work on one tile.
@@ -76,6 +76,9 @@ PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
   const Epilogue epilogue = {args};
   TileWriter<P, Epilogue> writer = {args.d_maps[0], epilogue, warp, lane};
   Ring<P::STAGES> ring;
+#ifdef PG_QUANTISED
+  Turns<Product> turns = {consumer, lane};
+#endif
   GroupAccumulator<P> sums = {};  // They stay zero only if alpha is, and then for every tile.
   for (u32 turn = 0; index < args.end_work; ++turn) {
     const Work work = next;
@@ -91,7 +94,7 @@ PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
     if (P::PING_PONG && turn > 0) wait_for_phase(Barriers<P>::turn(consumer), (turn - 1) / 2 % 2);
     int in_use = -1;
 #ifdef PG_QUANTISED
-    ScalingLoop<Product>::run(sums, ring, args, work, steps, row, warp % 4 * WAVE + lane);
+    ScalingLoop<Product>::run(sums, ring, turns, args, work, steps, row, warp % 4 * WAVE + lane);
 #else
     if constexpr (P::THREE_PASSES) multiply_tile_in_three_passes(sums, ring, steps, row, lane);
     else in_use = multiply_tile(sums, ring, steps, row, lane);
@@ -124,7 +127,7 @@ PG_KERNEL(P::THREADS) PG_CLUSTER void portable_gemm(const __grid_constant__ Argu
       init_barrier(Barriers<P>::full(stage), 1);
       init_barrier(Barriers<P>::empty(stage), TEAM_WARPS * CLUSTER_BLOCKS);
     }
-    for (int consumer = 0; P::PING_PONG && consumer < 2; ++consumer) {
+    for (int consumer = 0; TAKES_TURNS && consumer < P::CONSUMERS; ++consumer) {
       init_barrier(Barriers<P>::turn(consumer), 4);
     }
     fence_for_tma();

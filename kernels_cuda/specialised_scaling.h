@@ -5,14 +5,31 @@
 // registers, and come there as on the warp loop.
 
 #define PG_QUANTISED
-#define PG_LEAD 3
 
 // Stands for Weights where A is in the stages.
 struct NoWeights {
   struct Step {};
   template <class... Any> PG_DEVICE NoWeights(const Any&...) {}
   PG_DEVICE Step load(u32, u32) const { return {}; }
-  PG_DEVICE void prefetch(u32) const {}
+};
+
+// Consumers that decode multiply in turn. Left to themselves they would share the tensor cores evenly, finish
+// together, and then leave those idle while all of them scale and decode.
+template <class P>
+struct Turns {
+  static constexpr bool ARE_TAKEN = P::A::IS_STREAMED && P::CONSUMERS > 1;
+
+  u32 consumer, lane;
+  u32 lap = consumer == 0;  // The first consumer's first turn is free.
+
+  PG_DEVICE void wait() {
+    if (ARE_TAKEN) wait_for_phase(Barriers<P>::turn(consumer), lap);
+    lap ^= 1;
+  }
+
+  PG_DEVICE void pass() const {
+    if (ARE_TAKEN && lane == 0) arrive(Barriers<P>::turn((consumer + 1) % P::CONSUMERS));
+  }
 };
 
 template <class P>
@@ -23,7 +40,7 @@ struct ScalingLoop {
   using Stream = typename P::Stream;
   // One instruction's rows of one member of A are a unit.
   static constexpr int UNITS = Sums::BANDS * A::MEMBERS, IN_UNIT = P::B::MEMBERS * Sums::IN_BAND;
-  static constexpr int STEPS = P::GROUP / Mma::K;
+  static constexpr int STEPS = P::GROUP / Mma::K, SCALES_AHEAD = 4;
 
   struct Held {
     typename Stream::Step weights;
@@ -40,7 +57,7 @@ struct ScalingLoop {
   }
 
   static PG_DEVICE void multiply_group(typename Mma::Sum (&group)[IN_UNIT], const Held& held,
-                                       StageAddress<P> stage, int unit, u32 k) {
+                                       StageAddress<P> stage, int unit, u32 k, Turns<P>& turns) {
     const int member = unit % A::MEMBERS, band = unit / A::MEMBERS;
     typename Mma::Left a[STEPS];
     PG_UNROLL for (int i = 0; i < STEPS; ++i) {
@@ -51,9 +68,11 @@ struct ScalingLoop {
         a[i] = describe<A>(stage.a, member * P::TILE_M + band * Mma::M, k + i * Mma::K);
       }
     }
+    turns.wait();
     begin_multiplies();
     PG_UNROLL for (int i = 0; i < STEPS; ++i) {
       Mma::multiply(group, a[i], describe<typename P::B>(stage.b, 0, k + i * Mma::K), i > 0);
+      if (i == larger(0, STEPS - 3)) turns.pass();  // The next one takes a while to wake.
     }
     commit_multiplies();
     wait_for_multiplies<0>();
@@ -62,7 +81,7 @@ struct ScalingLoop {
 
   // `thread` counts through the warpgroup, whose rows start at `row`.
   template <class Arguments>
-  static PG_DEVICE void run(Sums& sums, Ring<P::STAGES>& ring, const Arguments& args,
+  static PG_DEVICE void run(Sums& sums, Ring<P::STAGES>& ring, Turns<P>& turns, const Arguments& args,
                             const Work& work, int steps, u32 row, u32 thread) {
     sums = {};
     if (!steps) return;
@@ -74,12 +93,13 @@ struct ScalingLoop {
     PG_ROLLED for (u32 next_k = work.k + STEP; steps > 0; --steps, next_k += STEP, ring.advance()) {
       const Held now = next;
       if (steps > 1) next = {weights.load(next_k, end), scales.load(next_k)};
-      if (PG_LEAD && steps > PG_LEAD) weights.prefetch(next_k + (PG_LEAD - 1) * STEP);
+      // A step of 8-bit products is too short for a trip to memory.
+      if (!A::IS_STREAMED && steps > SCALES_AHEAD) scales.prefetch(next_k + (SCALES_AHEAD - 1) * STEP);
       const StageAddress<P> stage(ring.stage, row);
       wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
       PG_UNROLL for (int turn = 0; turn < STEP / P::GROUP * UNITS; ++turn) {
         const int unit = turn % UNITS, k = turn / UNITS * P::GROUP;
-        multiply_group(group, now, stage, unit, k);
+        multiply_group(group, now, stage, unit, k, turns);
         if (turn + 1 == STEP / P::GROUP * UNITS) release<P>(ring.stage, thread % WAVE);
         for_each_sum(unit, [&](int at, int plane, int i, int j, int e) {
           sums.registers[unit * IN_UNIT + at] += f32(group[at]) * now.scales.at(plane, i, j, e, k);

@@ -54,7 +54,51 @@ struct TileWriter {
     });
   }
 
+  PG_DEVICE int buffer(u32 turn) const {
+    return P::OFFSET + P::STAGES * P::STAGE_BYTES + (warp * BUFFERS + turn % BUFFERS) * ROWS * 128;
+  }
+
   PG_DEVICE void write_tile(const GroupAccumulator<P>& sums, const Work& work) {
+    if constexpr (P::COLUMN_RUN) write_by_columns(sums, work);
+    else write_by_rows(sums, work);
+  }
+
+  // For a column-major result. The sums pass through both buffers, a few columns at a time, so that
+  // a lane gets a run of neighbours from one column.
+  PG_DEVICE void write_by_columns(const GroupAccumulator<P>& sums, const Work& work) const {
+    using Total = typename P::Total;
+    constexpr int RUN = P::COLUMN_RUN, WIDTH = smaller<int>(RUN, 16 / sizeof(Total));
+    constexpr int LINES = 32 / P::PLANES, PASSES_N = (P::WARP_N + LINES - 1) / LINES;
+    const auto place = [&](u32 line, u32 row) {  // A vector's padding spreads the banks.
+      return buffer(0) + line * (ROWS * sizeof(Total) + 16) + row * sizeof(Total);
+    };
+    PG_ROLLED for (u32 pass = 0; pass < sums.BANDS * PASSES_N; ++pass) {
+      warp_barrier();
+      PG_UNROLL for (int i = 0; i < sums.BANDS * sums.IN_BAND; ++i) {
+        const int band = i / sums.IN_BAND, at = i % sums.IN_BAND, column = Spread::column(at);
+        // Indexing by `pass` instead would move the sums out of registers.
+        if (band * PASSES_N + column / LINES != pass) continue;
+        const u32 line = Mma::sum_n(lane, 0) + column % LINES;
+        store_shared(place(line, Mma::sum_m(lane, 0) + Spread::row(at)), pack_of(sums.at(band, at)));
+      }
+      warp_barrier();
+      PG_UNROLL_BY(2) for (u32 run = 0; run < LINES * ROWS / RUN; run += WAVE) {
+        const u32 line = (run + lane) / (ROWS / RUN), row = lane % (ROWS / RUN) * RUN;
+        const u32 column = pass % PASSES_N * LINES + line;
+        const Place at = {work.result_batch, work.inner_batch,
+                          work.m + first_row() + pass / PASSES_N * Mma::M + row, work.n + column};
+        if (column >= P::WARP_N || at.row >= epilogue.args.m || at.column >= epilogue.args.n) continue;
+        Values<Total, RUN> values;
+        PG_UNROLL for (int i = 0; i < RUN; i += WIDTH) {
+          const auto part = load_shared<Total, WIDTH>(place(line, row + i));
+          PG_UNROLL for (int j = 0; j < WIDTH; ++j) values[i + j] = part.get(j);
+        }
+        finish_run</*ALONG_ROW=*/false>(epilogue, values, at);
+      }
+    }
+  }
+
+  PG_DEVICE void write_by_rows(const GroupAccumulator<P>& sums, const Work& work) {
     const s64 m = epilogue.args.m, n = epilogue.args.n;
     PG_UNROLL_BY(UNROLLED_PIECES) for (u32 piece = 0; piece < PIECES; ++piece) {
       const Place corner = {work.result_batch, work.inner_batch,
@@ -85,8 +129,7 @@ struct TileWriter {
   }
 
   PG_DEVICE void write_piece(const Pack<Result, COUNT>& values, const Place& corner, int width) {
-    const int buffer = P::OFFSET + P::STAGES * P::STAGE_BYTES +
-                       (warp * BUFFERS + boxes_stored % BUFFERS) * ROWS * 128;
+    const int buffer = this->buffer(boxes_stored);
     if (P::STORES_BY_TENSOR_MAP) wait_for_stores<BUFFERS - 1>();
     warp_barrier();
     stage(buffer, values);

@@ -67,7 +67,10 @@ def _of_loop(schedule: "Schedule") -> dict[str, bool]:
     suits = schedule.streamed is None or (
         schedule.swapped and is_in_order and schedule.element.size == 2
     )
-    return needs | {"swap_operands, 16 bits and runs of 2, to decode": suits}
+    return needs | {
+        "no ping_pong": not kernel.ping_pong,
+        "swap_operands, 16 bits and runs of 2, to decode": suits,
+    }
 
 
 def _suits_streaming(instruction: Instruction) -> bool:

@@ -30,6 +30,7 @@ class CodeFormat(NamedTuple):
     name: str
     decoder: str  # A file in device/decoders/, and in CamelCase the template that it defines.
     values: tuple[float, ...]  # Of each code, read as an unsigned number.
+    cost: float  # Instructions that a lane spends on a code.
     block: int = 0  # The usual one. 0 is a row.
     zero: int | None = None  # The usual one, if it has zeros.
     native: ElementType | None = None  # The type of an instruction that takes the codes as such.
@@ -74,17 +75,19 @@ _NF4 = (
 CODE_FORMATS = {
     each.name: each
     for each in (
-        CodeFormat("int4", "int4", tuple(range(16)), zero=8),
-        CodeFormat("int8", "int8", (*range(128), *range(-128, 0)), zero=0, native=S8),
-        CodeFormat("fp8", "fp8_e4m3", _floats(4, 3, math.nan), native=E4M3),
-        CodeFormat("fp8_e5m2", "fp8_e5m2", _floats(5, 2, math.inf, *[math.nan] * 3), native=E5M2),
-        CodeFormat("mxfp4", "fp4_e2m1", _floats(2, 1), block=32, scale=E8M0),
-        CodeFormat("nvfp4", "fp4_e2m1", _floats(2, 1), block=16, scale=E4M3),
-        CodeFormat("nf4", "lookup", _NF4, block=64),
+        CodeFormat("int4", "int4", tuple(range(16)), 1.2, zero=8),
+        CodeFormat("int8", "int8", (*range(128), *range(-128, 0)), 1.3, zero=0, native=S8),
+        CodeFormat("fp8", "fp8_e4m3", _floats(4, 3, math.nan), 3, native=E4M3),
+        CodeFormat(
+            "fp8_e5m2", "fp8_e5m2", _floats(5, 2, math.inf, *[math.nan] * 3), 0.5, native=E5M2
+        ),
+        CodeFormat("mxfp4", "fp4_e2m1", _floats(2, 1), 2.4, block=32, scale=E8M0),
+        CodeFormat("nvfp4", "fp4_e2m1", _floats(2, 1), 2.4, block=16, scale=E4M3),
+        CodeFormat("nf4", "lookup", _NF4, 3.5, block=64),
     )
 }
 # Not a user's: an operand that is f16 already, and is still to be scaled or widened.
-HALVES = CodeFormat("f16", "halves", ())
+HALVES = CodeFormat("f16", "halves", (), 0)
 
 
 def parse_format(what: str, value: object) -> CodeFormat:

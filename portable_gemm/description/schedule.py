@@ -198,6 +198,8 @@ class Schedule:
 
     @property
     def run(self) -> Run:
+        if self.stages_columns:
+            return Run(min(self.alignment[2], STORE_ROWS // 2), False)
         if self.specialised:
             return Run(2, True)
         return Run(self.direct_run or self.alignment[2], self.result.row_major)
@@ -231,6 +233,11 @@ class Schedule:
         has_room = self._barrier_offset(True) + self._barrier_bytes <= self.target.shared_memory
         suits = size in (2, 4) and lines > 0 and (has_room or not rest)
         return self.specialised and self.result.row_major and suits
+
+    @property
+    def stages_columns(self) -> bool:
+        """Likewise for a column-major one. Weights that wgmma takes from registers must be A."""
+        return self.specialised and any(self.codings) and not self.result.row_major
 
     @functools.cached_property
     def stores_by_tensor_map(self) -> bool:
@@ -310,7 +317,7 @@ class Schedule:
     @property
     def barrier_offset(self) -> int:
         """In the specialised pipeline's shared memory, after the stages and the buffers."""
-        return self._barrier_offset(self.stages_result)
+        return self._barrier_offset(self.stages_result or self.stages_columns)
 
     def _barrier_offset(self, with_buffers: bool) -> int:
         warps = with_buffers * self.consumers * WARPGROUP_THREADS // self.target.wave_size
@@ -319,7 +326,8 @@ class Schedule:
 
     @property
     def _barrier_bytes(self) -> int:
-        return 2 * (self.kernel.stages + 1) * BARRIER_BYTES
+        turns = self.consumers if any(self.codings) else 2
+        return (2 * self.kernel.stages + turns) * BARRIER_BYTES
 
     @functools.cached_property
     def table_offsets(self) -> tuple[int, int, int]:

@@ -100,6 +100,7 @@ def _specialised_members(schedule: Schedule) -> list[str]:
         constants(STORE_ROWS=STORE_ROWS, STORE_BUFFERS=STORE_BUFFERS),
         constants(PING_PONG=schedule.kernel.ping_pong, STAGES_RESULT=schedule.stages_result),
         constants(STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map),
+        constants(COLUMN_RUN=schedule.run.length * schedule.stages_columns),
         instruction_traits(schedule.instruction, warpgroup_wrapper(schedule)),
         *(
             _operand_traits(schedule, side, *[_tiles(side)] * any(schedule.codings))

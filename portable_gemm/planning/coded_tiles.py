@@ -1,120 +1,111 @@
-"""Chooses the tiles of a kernel that has quantised operands, and how to split its k."""
+"""Derives the tiles of kernels that have quantised operands from a target's numbers."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from math import prod
-from typing import NamedTuple
-
-import numpy as np
 
 from portable_gemm.description.codings import STEP
-from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.kernel import Kernel, operand_type
+from portable_gemm.description.schedule import Schedule, fit
 from portable_gemm.description.target import Target
 from portable_gemm.errors import UnsupportedError
-from portable_gemm.planning.cost import Size
+from portable_gemm.planning.occupancy import has_enough_registers
 from portable_gemm.planning.tiles import with_stages
 
-
-class Choice(NamedTuple):
-    kernel: Kernel
-    slices: int
-
-
-def best_coded(base: Kernel, size: Size, slices: int | None, target: Target) -> Choice | None:
-    kernels = [x for x in coded_kernels(base, target) if slices != 1 or x.threadblock[2] == STEP]
-    if not kernels:
-        return None
-    rows = lambda x: x.threadblock[x.swap_operands]
-    kernels.sort(key=lambda x: (abs(np.log(rows(x) / max(size.m, 1))), -x.threadblock[2]))
-    return Choice(kernels[0], slices or 1)
-
-
-def gains_from_scratch(choice: Choice, size: Size, target: Target) -> bool:
-    return size.m > 512
+WEIGHT_ROWS = (8, 16, 32)  # Of a warp.
+ROWS_OF_A = (8, 16, 32, 48, 64)
+# Warps along the weights' rows, and along k. With few rows, sharing out k fills the card with no
+# second kernel. With more, warps must share their rows of a, which then outweigh the weights.
+WARPS = ((1, 8), (1, 4), (2, 4), (2, 2), (4, 2), (4, 1), (8, 1))
+MOST_ROWS_BY_STEPS = 128  # Of a, in a stage.
 
 
 @functools.lru_cache(maxsize=256)
 def coded_kernels(base: Kernel, target: Target) -> list[Kernel]:
-    return [*_warp_kernels(base, target), *_specialised_kernels(base, target)]
+    """Those that the target can run, which may be none."""
+    specialised = _specialised_kernels(base, target)
+    # Where wgmma serves, the warp loop wins only while it waits for memory.
+    most = 32 if specialised else ROWS_OF_A[-1]
+    return [*_warp_kernels(base, target, most), *specialised]
 
 
-def _with_tiles(base: Kernel, warp: tuple[int, int], warps: tuple[int, int, int]) -> Kernel:
-    """Both are given as (weights' rows, a's rows)."""
-    order = slice(None, None, 1 if base.swap_operands else -1)
-    block = [x * y for x, y in zip(warp, warps, strict=False)]
-    return replace(base, threadblock=(*block[order], STEP * warps[2]), warp=(*warp[order], STEP))
+def _fitted(kernel: Kernel, target: Target) -> list[Schedule]:
+    with contextlib.suppress(UnsupportedError):
+        return [fit(kernel, target)]
+    return []
 
 
-def _runs(kernel: Kernel, target: Target) -> bool:
-    try:
-        fit(kernel, target)
-    except UnsupportedError:
-        return False
-    return True
+def _with_tiles(base: Kernel, weights: int, rows: int, warps: tuple[int, int]) -> Kernel:
+    block, warp = [weights * warps[0], rows], [weights, rows]
+    order = 1 if base.swap_operands else -1
+    return replace(
+        base, threadblock=(*block[::order], STEP * warps[1]), warp=(*warp[::order], STEP)
+    )
 
 
 def _oriented(base: Kernel, target: Target) -> Kernel | None:
-    """With its instruction, and the weights on the side that suits them.
-
-    That is the wider one, since a has few rows, or else that which has fewer scales in a lane.
-    """
-    options = []
-    shapes = [None, *dict.fromkeys(x.shape for x in target.instructions if x.pipeline == "warp")]
-    for shape, swaps in itertools.product(shapes, (True, False)):
-        kernel = _with_tiles(
-            replace(base, instruction=shape, swap_operands=swaps), (32, 32), (1, 1, 1)
-        )
-        if _runs(kernel, target):
-            instruction = fit(kernel, target).instruction
-            rows = sum(bit.axis == "nm"[swaps] for bit in instruction.c.element)
-            tokens, depth = instruction.shape[swaps], instruction.shape[2]
-            options.append(
-                (
-                    (
-                        not instruction.builtins and instruction.op_class == "simt",
-                        tokens,
-                        -depth,
-                        rows,
-                    ),
-                    kernel,
-                )
-            )
-    return min(options, key=lambda option: option[0])[1] if options else None
+    """With its instruction, and with the weights on the side of it that suits them."""
+    shapes = dict.fromkeys(each.shape for each in target.instructions if each.pipeline == "warp")
+    kernels = (
+        _with_tiles(replace(base, instruction=shape, swap_operands=swaps), 32, 32, (1, 1))
+        for shape, swaps in itertools.product((None, *shapes), (True, False))
+    )
+    usable = {kernel: x for kernel in kernels for x in _fitted(kernel, target)}
+    return min(usable, key=lambda kernel: _unsuitability(usable[kernel]), default=None)
 
 
-def _warp_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
+def _unsuitability(schedule: Schedule) -> tuple[int, ...]:
+    """`a` has few rows, so it gets the narrow side. A lane's sums should share their scales."""
+    instruction, weights = schedule.instruction, "nm"[schedule.swapped]
+    is_plain = instruction.op_class == "simt" and not instruction.builtins
+    scales = sum(bit.axis == weights for bit in instruction.c.element)
+    return is_plain, instruction.shape[schedule.swapped], -instruction.shape[2], scales
+
+
+def _warp_kernels(base: Kernel, target: Target, most_rows: int) -> Iterator[Kernel]:
     if not (oriented := _oriented(base, target)):
         return
-    for warp in itertools.product((16, 32, 64), (8, 16, 32, 64)):
-        for warps in itertools.product((1, 2, 4, 8), (1, 2), (1, 2, 4, 8)):
-            if prod(warps) not in (4, 8, 16) or (warps[1] > 1 and warp[1] < 64):
-                continue
-            if (
-                _runs(kernel := _with_tiles(oriented, warp, warps), target)
-                and fit(kernel, target).sums_per_lane <= 64
-            ):
-                yield kernel
+    tiles = []
+    for weights, rows, warps in itertools.product(WEIGHT_ROWS, ROWS_OF_A, WARPS):
+        if rows <= most_rows and rows * warps[1] <= MOST_ROWS_BY_STEPS:
+            kernel = _with_tiles(oriented, weights, rows, warps)
+            if any(map(has_enough_registers, _fitted(kernel, target))):
+                tiles.append((weights, rows, warps, kernel))
+    widest = {(rows, warps): weights for weights, rows, warps, _ in tiles}
+    for weights, rows, warps, kernel in tiles:
+        # Eight warps may each take half as many weights.
+        if widest[rows, warps] <= weights * (warps[0] * warps[1] // 4):
+            yield kernel
 
 
-def _specialised_kernels(base: Kernel, target: Target) -> Iterator[Kernel]:
+def _specialised_kernels(base: Kernel, target: Target) -> list[Kernel]:
     if all(each.pipeline != "specialised" for each in target.instructions):
-        return
-    for swaps, rows, consumers, n, cluster in itertools.product(
-        (True, False),
-        (64, 128),
-        (1, 2, 3),
-        (16, 32, 64, 96, 128, 160, 192),
-        ((1, 1), (2, 1), (1, 2)),
-    ):
+        return []
+    kernels: list[Kernel] = []
+    for swaps, rows, consumers, n, cluster in _specialised_tiles(operand_type(base).bits == 8):
+        n >>= base.pair and not swaps
+        tiles = {"threadblock": (rows * consumers, n, STEP), "warp": (rows, n, STEP)}
         kernel = replace(
-            base,
-            pipeline="specialised",
-            swap_operands=swaps,
-            cluster=cluster,
-            threadblock=(rows * consumers, n, STEP),
-            warp=(rows, n, STEP),
-        )
-        yield from with_stages(kernel, False, target)
+            base, pipeline="specialised", swap_operands=swaps, cluster=cluster, **tiles
+        )  # type: ignore[arg-type]
+        if any(map(has_enough_registers, _fitted(kernel, target))):
+            kernels += with_stages(kernel, consumers == 1, target)
+    return kernels
+
+
+def _specialised_tiles(is_native: bool) -> Iterator[tuple[bool, int, int, int, tuple[int, int]]]:
+    """(Whether the weights are A, a consumer's rows, consumers, n, cluster)."""
+    alone = 1, 1
+    for rows, consumers in ((64, 1), (64, 2), (64, 3), (128, 2)):
+        if is_native:
+            yield from ((True, rows, consumers, n, alone) for n in (16, 32, 64) if rows == 64)
+        elif consumers > 1:
+            yield from ((True, rows, consumers, n, alone) for n in (*range(24, 97, 8), 112, 128))
+    if is_native:
+        for (rows, consumers), n in itertools.product(
+            ((64, 2), (64, 3), (128, 2)), range(64, 193, 16)
+        ):
+            clusters = [alone, *[(2, 1), (1, 2)] * (n % 32 == 0)]
+            yield from ((False, rows, consumers, n, each) for each in clusters)

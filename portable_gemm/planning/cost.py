@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from portable_gemm.description.codings import STEP
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule, fit
 from portable_gemm.description.target import Target
@@ -121,9 +122,11 @@ class Features(NamedTuple):
 
 def loop_of(schedule: Schedule) -> str:
     """Which constants it has."""
-    if schedule.specialised:
-        return "specialised"
-    return "asynchronous" if schedule.copies_asynchronously else "through_registers"
+    loop = "asynchronous" if schedule.copies_asynchronously else "through_registers"
+    loop = "specialised" if schedule.specialised else loop
+    if any(schedule.codings):
+        return f"{'scaling' if schedule.streamed is None else 'decoding'}_{loop}"
+    return loop
 
 
 @functools.cache
@@ -139,29 +142,33 @@ def features_of(kernel: Kernel, target: Target) -> Features:
     cluster, size = prod(kernel.cluster), schedule.element.size
     # A cluster lies within one group of 16 to 18 processors, whose rest then stays idle.
     usable = target.processors * 10 // 11 if cluster > 2 else target.processors
-    is_scattered = schedule.specialised and not schedule.result.row_major
+    is_scattered = schedule.specialised and not (
+        schedule.result.row_major or schedule.stages_columns
+    )
     is_wide = schedule.alignment[2] * schedule.result.type.size == VECTOR_BYTES
-    is_wide &= schedule.stores_by_tensor_map or not schedule.specialised
+    is_wide &= schedule.stores_by_tensor_map or schedule.stages_columns or not schedule.specialised
     halves = schedule.specialised and schedule.three_passes  # A stage holds two parts of each.
     k_major = schedule.a.row_major, not schedule.b.row_major
     panels = [LINE_BYTES // size if schedule.specialised and not x else 1 for x in k_major]
-    decoded = [i for i, x in enumerate((schedule.a, schedule.b)) if schedule.format(x)]
-    decoded = [] if schedule.kernel.converts_first else decoded
+    sizes = [
+        x.codes.bits / 8 if x and i == schedule.streamed else size
+        for i, x in enumerate(schedule.codings)
+    ]
     return Features(
         tile_m=schedule.tile[m],
         tile_n=schedule.tile[n],
         tile_k=schedule.tile[2] >> halves,
         cluster_m=kernel.cluster[m],
         cluster_n=kernel.cluster[n],
-        a_bytes=size * schedule.members[m] << halves,
-        b_bytes=size * schedule.members[n] << halves,
+        a_bytes=sizes[m] * (schedule.members[m] << halves),
+        b_bytes=sizes[n] * (schedule.members[n] << halves),
         a_panel=panels[m],
         b_panel=panels[n],
         result_bytes=schedule.result.type.size,
         total_bytes=schedule.total_bytes,
         multiplying=_multiplying(schedule) / (1 + halves),
         shared_lines=_shared_lines(schedule) * (1.5 if halves else 1),
-        decoded=sum(schedule.members[i] * schedule.tile[i] * schedule.tile[2] for i in decoded),
+        decoded=_decoded(schedule),
         converts_first=schedule.kernel.converts_first,
         warps=prod(schedule.warps) * (4 if schedule.specialised else 1),
         warps_k=schedule.warps[2],
@@ -171,10 +178,29 @@ def features_of(kernel: Kernel, target: Target) -> Features:
         processors=max(1, usable // cluster) * cluster,
         ping_pong=kernel.ping_pong,
         activated=kernel.activation not in (None, "relu", "relu6") or bool(kernel.epilogue),
-        direct_stores=bool(schedule.direct_run),
+        direct_stores=bool(schedule.direct_run or schedule.stages_columns),
         narrow_stores=not (is_wide or is_scattered),
         scattered_stores=is_scattered,
     )
+
+
+def _decoded(schedule: Schedule) -> float:
+    """Elements in a step. With codings, it is the instructions that lanes spend on those."""
+    elements = [
+        count * rows * schedule.tile[2]
+        for count, rows in zip(schedule.members, schedule.tile, strict=False)
+    ]
+    if not any(schedule.codings):
+        operands = () if schedule.kernel.converts_first else (schedule.a, schedule.b)
+        return sum(
+            count for count, x in zip(elements, operands, strict=False) if schedule.format(x)
+        )
+    scaled = sum(bool(x and x.block) for x in schedule.codings) or schedule.group / STEP
+    total = scaled * prod((*schedule.tile, *schedule.members)) / (schedule.group or STEP)
+    if (side := schedule.streamed) is not None and (coding := schedule.codings[side]):
+        repeats = schedule.warps[1 - side] << schedule.streamed_layout.lane.count(None)
+        total += elements[side] * repeats * coding.codes.cost * (schedule.element.bits > 8)
+    return total
 
 
 def _multiplying(schedule: Schedule) -> float:
@@ -336,13 +362,17 @@ def slice_options(x: Features, size: Size) -> Numbers:
 
 
 class Model:
-    """For kernels of one loop. Sizes broadcast against them along the last axis."""
+    """Sizes broadcast against its kernels along the last axis."""
 
     def __init__(self, kernels: Sequence[Kernel], target: Target) -> None:
         self.kernels, self.target = kernels, target
         self.features = stacked([features_of(kernel, target) for kernel in kernels])
-        self.loop = loop_of(fit(kernels[0], target))
-        self.constants = fitted_constants()[self.loop]
+        loops = [loop_of(fit(kernel, target)) for kernel in kernels]
+        self.is_through_registers = loops[0] == "through_registers"
+        self.constants = fitted_constants()[loops[0]]
+        if len(set(loops)) > 1:
+            each = np.array([fitted_constants()[loop] for loop in loops], np.float32)
+            self.constants = Constants(*each.T)
 
     def cycles(self, size: Size, slices: Numbers = 1) -> Numbers:
         return cycles(self.features, _as_floats(size), np.float32(slices), *self._card)
@@ -361,7 +391,7 @@ class Model:
         and how many is known only for the card that the model was fitted to."""
         blocks = np.multiply(*_tiles(self.features, size := _as_floats(size))) * size.batches
         is_unfilled = blocks * slices < LEAST_FILLING * self.target.processors
-        return 1 + UNFILLED_DOUBT * (is_unfilled & (self.loop == "through_registers"))
+        return 1 + UNFILLED_DOUBT * (is_unfilled & self.is_through_registers)
 
     @property
     def _card(self) -> tuple[Target, Constants]:

@@ -274,9 +274,9 @@ class Problem(NamedTuple):
             if axis == len(batch) or any(s[axis] != s[axis + 1] * batch[axis] for s in strides):
                 return None
             batch[axis] *= extent
-        return self._rebatched(tuple(batch), lambda matrix: _drop_axis(matrix, axis))
+        return self.rebatched(tuple(batch), lambda matrix: _drop_axis(matrix, axis))
 
-    def _rebatched(self, batch: tuple[int, ...], change: Callable[[Matrix], Matrix]) -> "Problem":
+    def rebatched(self, batch: tuple[int, ...], change: Callable[[Matrix], Matrix]) -> "Problem":
         is_coded = self.a.coded or self.b.coded
         return self.changed(batch, (lambda x: x.with_parts(change)) if is_coded else change)
 
@@ -297,16 +297,14 @@ class Problem(NamedTuple):
             return _drop_axis(matrix, -1)._replace(rows=self.m * self.batch[-1], row_stride=step)
 
         b = self.b.with_parts(lambda matrix: _drop_axis(matrix, -1))
-        return self._rebatched(self.batch[:-1], stack)._replace(b=b)
+        return self.rebatched(self.batch[:-1], stack)._replace(b=b)
 
     def pieces(self) -> Iterator["Problem"]:
         """Problems with exactly two batch axes, as a kernel has, that together make up this one."""
         missing = 2 - len(self.batch)
         batch, zeros = (1,) * missing + self.batch, (0,) * missing
         if len(batch) == 2:
-            yield self._rebatched(
-                batch, lambda x: x._replace(batch_strides=zeros + x.batch_strides)
-            )
+            yield self.rebatched(batch, lambda x: x._replace(batch_strides=zeros + x.batch_strides))
             return
         kept = sorted(sorted(range(len(batch)), key=batch.__getitem__)[-2:])
         ranges = [range(1 if axis in kept else extent) for axis, extent in enumerate(batch)]
@@ -317,7 +315,7 @@ class Problem(NamedTuple):
                 offset = matrix.offset + sum(i * s for i, s in zip(index, strides, strict=True))
                 return matrix._replace(batch_strides=tuple(strides[a] for a in kept), offset=offset)
 
-            yield self._rebatched(tuple(batch[axis] for axis in kept), piece)
+            yield self.rebatched(tuple(batch[axis] for axis in kept), piece)
 
 
 def _second_plane(matrix: Matrix) -> Matrix:

@@ -5,26 +5,32 @@ that the slower way, the operands are decoded to scratch memory for an ordinary 
 """
 
 import dataclasses
+import functools
 import itertools
+import math
 from typing import NamedTuple
 
 from portable_gemm.description.codings import HALVES, STEP, Coding
 from portable_gemm.description.elements import BF16, E4M3_FNUZ, F16, F32, ElementType, Operand
 from portable_gemm.description.kernel import Kernel, changed, codings, operands
-from portable_gemm.description.schedule import VECTOR_BYTES, gains_from_f16
+from portable_gemm.description.schedule import VECTOR_BYTES, Schedule, fit, gains_from_f16
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.lowering.source import DECODED_TILE, lower_decoding
 from portable_gemm.planning.candidates import base_kernel
-from portable_gemm.planning.coded_tiles import Choice, best_coded, gains_from_scratch
+from portable_gemm.planning.coded_tiles import coded_kernels
+from portable_gemm.planning.cost import Model
 from portable_gemm.planning.options import Options, with_epilogue_types
 from portable_gemm.planning.planner import Planner, stored_batch
+from portable_gemm.planning.portfolio import fastest
 from portable_gemm.planning.problem import Coded, Matrix, Problem
 from portable_gemm.planning.select import kernel_for, warn_of_slow_bf16
 
 MAX_STRIDE = 1 << 20  # Of a row of codes or scales. A tile's offsets are 32-bit numbers.
 MAX_ROWS = 1 << 30
+ROWS_FOR_SCRATCH = 6  # For each product that a card can do while it moves a byte.
+MAX_SCRATCH_BYTES = 1 << 30  # That are taken for speed alone.
 MAX_EXACT_K = 1 << 16  # Products of 8-bit integers that one s32 can sum.
 
 
@@ -39,12 +45,11 @@ class Way(NamedTuple):
 def add_quantised(planner: Planner, problem: Problem, options: Options) -> Kernel:
     """Gives the product's kernel. `problem` is simplified."""
     _check_types(problem, options)
-    choice = _in_registers(problem, options, planner.target)
-    in_use, kernel = planner.scratch_used, choice and choice.kernel
-    for piece in problem.pieces():
+    in_use, kernel = planner.scratch_used, _in_registers(problem, options, planner.target)
+    for piece in (_without_work(problem) if problem.is_empty else problem).pieces():
         planner.scratch_used = in_use  # The pieces run one after the other.
-        if choice:
-            planner.add_product(_for_kernel(planner, piece, choice.kernel), *choice)
+        if kernel and kernel.b_coding:
+            planner.add_product(_for_kernel(planner, piece, kernel), kernel, options.split_k)
         else:
             kernel = _add_through_scratch(planner, piece, options)
     assert kernel
@@ -62,28 +67,62 @@ def _check_types(problem: Problem, options: Options) -> None:
         raise ArgumentError(f"precision {options.precision!r} is not for two quantised operands")
 
 
-def _in_registers(problem: Problem, options: Options, target: Target) -> Choice | None:
+def _without_work(problem: Problem) -> Problem:
+    """One piece, to choose a kernel by. An empty batch of many axes has none."""
+    return problem.rebatched((0,), lambda matrix: matrix._replace(batch_strides=(0,)))
+
+
+def _in_registers(problem: Problem, options: Options, target: Target) -> Kernel | None:
     given = options.kernel
     if given and not any(codings(given)):
         return None
     for way in _ways(problem, options, target) if _is_within_reach(problem) else []:
         base = _base_for(way, problem, options)
         if given and _is_like(given, base):
-            return Choice(with_epilogue_types(given, problem), options.split_k or 1)
-        if not given and (choice := best_coded(base, problem.size, options.split_k, target)):
-            if not base.precision and gains_from_f16(base, target):
-                warn_of_slow_bf16(target)
-            return None if _prefers_scratch(problem, options, choice, target) else choice
+            return with_epilogue_types(given, problem)
+        if not given and (model := _model(base, options.split_k == 1, target)):
+            kernel = fastest(model, problem.size, options.split_k)
+            return None if _prefers_scratch(problem, options, fit(kernel, target)) else kernel
     if given:
         raise ArgumentError(f"the operands' types, codings or layouts are not those of {given}")
     return None
 
 
-def _prefers_scratch(problem: Problem, options: Options, choice: Choice, target: Target) -> bool:
-    """Values are rounded there, so with split_k=1 a row's bits would depend on the others."""
-    element = _decoded_type(problem)
-    may = options.split_k is None and not problem.a.coded and element is problem.a.type
-    return may and gains_from_scratch(choice, problem.size, target)
+@functools.lru_cache(maxsize=256)
+def _model(base: Kernel, keeps_order: bool, target: Target) -> Model | None:
+    """If it `keeps_order`, each sum runs through k from end to end, on one instruction."""
+    if not base.precision and gains_from_f16(base, target):
+        warn_of_slow_bf16(target)
+    kernels = coded_kernels(base, target)
+    if keeps_order:
+        kernels = [
+            x for x in kernels if x.threadblock[2] == STEP and x.pipeline == kernels[-1].pipeline
+        ]
+    return Model(kernels, target) if kernels else None
+
+
+def _prefers_scratch(problem: Problem, options: Options, schedule: Schedule) -> bool:
+    """In registers, each tile of rows decodes the weights anew. Once may be the quicker.
+
+    Values are rounded in scratch memory, so with split_k=1 a row's bits would depend on the others.
+    """
+    if options.split_k or problem.a.coded or _decoded_type(problem) is not problem.a.type:
+        return False
+    target, is_simt = schedule.target, schedule.instruction.op_class == "simt"
+    rate = target.simt_rate if is_simt else target.matrix_rate
+    products_for_byte = rate * target.processors * target.clock / (1000 * target.bandwidth)
+    is_outclassed = any(each.pipeline == "specialised" for each in target.instructions) and not (
+        schedule.specialised or is_simt
+    )
+    least_rows = products_for_byte * (ROWS_FOR_SCRATCH / 3 if is_outclassed else ROWS_FOR_SCRATCH)
+    size = (
+        math.prod(stored_batch(problem.b, problem.batch))
+        * problem.n
+        * problem.k
+        * problem.a.type.size
+        << schedule.kernel.pair
+    )
+    return problem.m > least_rows and size <= MAX_SCRATCH_BYTES
 
 
 def _is_like(given: Kernel, base: Kernel) -> bool:
@@ -104,7 +143,7 @@ def _is_within_reach(problem: Problem) -> bool:
 
 def _suits_steps(coding: Coding, part: Matrix, k: int) -> bool:
     """Where a step has several blocks, a lane takes their scales or zeros in one load."""
-    if abs(part.row_stride) >= MAX_STRIDE:
+    if not (0 <= part.row_stride < MAX_STRIDE and 0 <= part.column_stride * part.columns < 1 << 31):
         return False
     if not 0 < coding.block < STEP or part.columns == 1:
         return True

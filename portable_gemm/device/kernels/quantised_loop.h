@@ -1,8 +1,6 @@
 // A product with quantised weights W, on the warp loop's tiles. The other operand, X, comes through
 // shared memory, since every warp of a row of them wants it. Both are loaded one step ahead.
 
-#define PG_FIRST 0
-#define PG_AHEAD 0
 using P = Product;
 using W = P::W;
 using X = P::X;
@@ -65,8 +63,9 @@ PG_DEVICE void quantised_loop(Sums& sums, const Arguments& args, const Work& wor
     if (from < end) next = {weights.load(from, end), scales.load(from)};
   };
 
-  PG_UNROLL for (int i = 0; i < PG_FIRST; ++i) {
-    if (k + i * P::TILE_K < end) weights.prefetch(k + i * P::TILE_K);
+  // The cache may be filled while the kernel before still runs, even if that writes the weights.
+  PG_UNROLL for (int step = 0; step < 2 * PG_DEPENDENT_LAUNCH; ++step) {
+    if (k + step * P::TILE_K < end) weights.prefetch(k + step * P::TILE_K);
   }
   wait_for_earlier_kernels();
   u32 steps = work.steps(P::TILE_K, args.alpha.get<Epilogue::Compute>());
@@ -83,7 +82,6 @@ PG_DEVICE void quantised_loop(Sums& sums, const Arguments& args, const Work& wor
     block_barrier();  // The stage to read is complete, and no warp still reads the one to write.
     const Held now = next;
     start_loads(stage ^ 1, k + P::TILE_K);
-    if (PG_AHEAD && k + PG_AHEAD * P::TILE_K < end) weights.prefetch(k + PG_AHEAD * P::TILE_K);
     if (P::WARPS_K == 1 || k < end) multiply_step(sums, group, now, stage, offsets);
   }
   wait_for_copies<0>();

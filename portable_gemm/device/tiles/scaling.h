@@ -64,6 +64,12 @@ struct Scales {
 
   PG_DEVICE Step load(u32 k) const { return BY_GROUPS ? Step{reader.load(k)} : Step{}; }
 
+  PG_DEVICE void prefetch(u32 k) const {
+    PG_UNROLL for (int i = 0; i < BY_GROUPS * Op::MEMBERS * ROWS; ++i) {
+      prefetch_weights(reader.at(i / ROWS, i % ROWS, k));
+    }
+  }
+
   PG_DEVICE Last load_last() const {
     Last last = {};
     if (C::HAS_SCALES && !BY_GROUPS) last.scales = reader.load(0);
@@ -106,5 +112,6 @@ struct BothScales {
         b(args, {work, u32(work.n), u32(args.n)}, n + P::Mma::sum_n(lane, 0)) {}
 
   PG_DEVICE Step load(u32 k) const { return {a.load(k), b.load(k)}; }
+  PG_DEVICE void prefetch(u32 k) const { a.prefetch(k), b.prefetch(k); }
   PG_DEVICE Last load_last() const { return {a.load_last(), b.load_last()}; }
 };
