@@ -17,6 +17,7 @@ from measurements import TARGETS, Timing, read
 from portable_gemm.description.schedule import fit
 from portable_gemm.planning import cost
 from portable_gemm.planning.cost import Constants, Size
+from portable_gemm.planning.problem import planned_alike
 from portable_gemm.profiler.search import size_of
 from portable_gemm.profiler.workloads import Workload
 
@@ -52,6 +53,8 @@ class Sample:
         self.features = cost.Features(*np.array(features, float))
         sizes = [size_of(x.problem) for x in timings]
         m, n, k, *straddling = np.array([(*x[:3], *x.straddling) for x in sizes], float).T
+        if timings[0].problem.name:  # Its tiles are counted for the most rows that a plan serves.
+            m = np.array([planned_alike(int(rows))[-1] for rows in m], float)
         self.size = Size(m, n, k, 1, tuple(straddling))
         self.slices = np.array([x.slices for x in timings], float)
         self.measured = np.log([x.microseconds * self.target.clock for x in timings])

@@ -43,6 +43,8 @@ def compile_kernel(job: Workload) -> None:
 
 
 def measure(problem: Workload, field: list[Entrant]) -> list[Timing]:
+    import torch
+
     from portable_gemm.profiler.timing import median_seconds
 
     def run(entrant: Entrant, operands: tuple[object, pg.Quantized]) -> object:
@@ -52,6 +54,8 @@ def measure(problem: Workload, field: list[Entrant]) -> list[Timing]:
         runtime = locate(current_choice()).runtime
         sets = on_card(problem, runtime.device.l2_bytes)
         times = median_seconds([functools.partial(run, x) for x in field], sets, EFFORT, runtime)
+    del sets
+    torch.cuda.empty_cache()
     return [Timing(problem, *x, seconds * 1e6) for x, seconds in zip(field, times, strict=True)]
 
 
@@ -69,7 +73,12 @@ def main() -> None:
     print(f"Compiling {len(jobs)} kernels", flush=True)
     with multiprocessing.get_context("spawn").Pool() as pool:
         pool.map(compile_kernel, jobs.values(), chunksize=4)
-    write(given.output, [x for problem, field in fields.items() for x in measure(problem, field)])
+    timings: list[Timing] = []
+    try:
+        for problem in Random(given.seed).sample(list(fields), len(fields)):
+            timings += measure(problem, fields[problem])
+    finally:  # An interrupted run keeps a fair sample.
+        write(given.output, timings)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,9 @@ def drawn(
     """f16 and bf16 take turns where the target has both. Products of fp8 give bf16."""
     for index in range(count):
         step = 8 if rows[0] > 64 else 1
-        size = between(random, *rows, step), *layer(random, narrowest)
+        m, (n, k) = between(random, *rows, step), layer(random, narrowest)
+        # PyTorch takes scales by blocks only if a row has a multiple of four.
+        size = m, n, round(k / 512) * 512 if SCHEMES[scheme].a_block else k
         is_bf16 = SCHEMES[scheme].quantises_a or (index % 2 == 1 and target != "sm75")
         yield problem_of(scheme, target, size, is_bf16)
 

@@ -4,7 +4,6 @@ The baseline is cuBLAS on 16-bit weights, or for two fp8 operands torch._scaled_
 the seed.
 """
 
-import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -57,13 +56,9 @@ def baseline_for(problem: Workload, sets: list[Any], dtype: Any) -> Callable[[in
 
 
 def scaled_mm_arguments(a: pg.Quantized, w: pg.Quantized) -> tuple[Any, ...]:
-    """cuBLAS wants each row of the weights' blocks to have a multiple of four scales."""
     (a_codes, a_scales, *_), (w_codes, w_scales, *_) = a.arrays, w.arrays
-    rows, blocks = w_scales.shape
-    padded = w_scales.new_zeros(rows, blocks if blocks == 1 else math.ceil(blocks / 4) * 4)
-    padded[:, :blocks] = w_scales
     codes = (each.view(torch.float8_e4m3fn) for each in (a_codes, w_codes.T))
-    return *codes, a_scales, padded[:, :blocks].T
+    return *codes, a_scales, w_scales.contiguous().T
 
 
 def ratio(problem: Workload) -> float:

@@ -6,11 +6,58 @@
 
 #define PG_QUANTISED
 
-// Stands for Weights where A is in the stages.
-struct NoWeights {
-  struct Step {};
-  template <class... Any> PG_DEVICE NoWeights(const Any&...) {}
-  PG_DEVICE Step load(u32, u32) const { return {}; }
+// Hands a thread what it holds for each step in turn, and loads that a step ahead.
+template <class P>
+struct WeightFeed {
+  using Decoded = typename Weights<typename P::A>::Decoded;
+  struct Held {
+    typename Weights<typename P::A>::Step weights;
+    typename BothScales<P>::Step scales;
+  };
+
+  Weights<typename P::A> weights;
+  BothScales<P> scales;
+  u32 k, end;
+  Held next = {weights.load(k, end), scales.load(k)};
+
+  template <class Arguments>
+  PG_DEVICE WeightFeed(const Arguments& args, const Work& work, u32 row, u32 thread)
+      : weights(args, {work, u32(work.m), u32(args.m)}, row, thread),
+        scales(args, work, row, 0, thread), k(work.k), end(work.k + work.k_extent) {}
+
+  PG_DEVICE Held take() {
+    const Held now = next;
+    if ((k += STEP) < end) next = {weights.load(k, end), scales.load(k)};
+    return now;
+  }
+};
+
+// Likewise where both operands are in the stages. Such a step is too short for a trip to memory, so
+// four lanes that need the same scales each load those of another step, and pass them round.
+template <class P>
+struct ScaleFeed {
+  struct Held { typename BothScales<P>::Step scales; };
+
+  BothScales<P> scales;
+  u32 lane, first, last, step = 0;
+  typename BothScales<P>::Step next = load(0), current = {};
+
+  template <class Arguments>
+  PG_DEVICE ScaleFeed(const Arguments& args, const Work& work, u32 row, u32 thread)
+      : scales(args, work, row, 0, thread), lane(thread % WAVE), first(work.k),
+        last((work.k + work.k_extent - 1) / STEP * STEP) {}
+
+  // Neighbouring lanes share their rows of A, and those four apart their columns of B.
+  PG_DEVICE typename BothScales<P>::Step load(u32 from) const {
+    const auto k = [&](u32 own) { return smaller(first + (from + own) * STEP, last); };
+    return {scales.a.load(k(lane % 4)), scales.b.load(k(lane / 4 % 4))};
+  }
+
+  PG_DEVICE Held take() {
+    const u32 turn = step++ % 4;
+    if (turn == 0) current = next, next = load(step + 3);
+    return {{current.a.of_lane(lane & ~3 | turn), current.b.of_lane(lane & ~12 | 4 * turn)}};
+  }
 };
 
 // Consumers that decode multiply in turn. Left to themselves they would share the tensor cores evenly, finish
@@ -37,15 +84,11 @@ struct ScalingLoop {
   using Mma = typename P::Mma;
   using A = typename P::A;
   using Sums = GroupAccumulator<InFloat<P>>;
-  using Stream = typename P::Stream;
+  using Feed = typename P::Feed;
+  using Held = typename Feed::Held;
   // One instruction's rows of one member of A are a unit.
   static constexpr int UNITS = Sums::BANDS * A::MEMBERS, IN_UNIT = P::B::MEMBERS * Sums::IN_BAND;
-  static constexpr int STEPS = P::GROUP / Mma::K, SCALES_AHEAD = 4;
-
-  struct Held {
-    typename Stream::Step weights;
-    typename BothScales<P>::Step scales;
-  };
+  static constexpr int STEPS = P::GROUP / Mma::K;
 
   // Calls visit(index in the unit, plane, i, j, e) for each of a unit's sums.
   template <class Visit>
@@ -62,7 +105,7 @@ struct ScalingLoop {
     typename Mma::Left a[STEPS];
     PG_UNROLL for (int i = 0; i < STEPS; ++i) {
       if constexpr (A::IS_STREAMED) {
-        a[i] = typename Stream::Decoded{held.weights, k}.input(member, band, i);
+        a[i] = typename Feed::Decoded{held.weights, k}.input(member, band, i);
         PG_UNROLL for (u32& word : a[i].words) pin(word);
       } else {
         a[i] = describe<A>(stage.a, member * P::TILE_M + band * Mma::M, k + i * Mma::K);
@@ -85,16 +128,10 @@ struct ScalingLoop {
                             const Work& work, int steps, u32 row, u32 thread) {
     sums = {};
     if (!steps) return;
-    const Stream weights(args, TileRows{work, u32(work.m), u32(args.m)}, row, thread);
-    const BothScales<P> scales(args, work, row, 0, thread);
-    const u32 end = work.k + work.k_extent;
+    Feed feed(args, work, row, thread);
     typename Mma::Sum group[IN_UNIT] = {};
-    Held next = {weights.load(work.k, end), scales.load(work.k)};
-    PG_ROLLED for (u32 next_k = work.k + STEP; steps > 0; --steps, next_k += STEP, ring.advance()) {
-      const Held now = next;
-      if (steps > 1) next = {weights.load(next_k, end), scales.load(next_k)};
-      // A step of 8-bit products is too short for a trip to memory.
-      if (!A::IS_STREAMED && steps > SCALES_AHEAD) scales.prefetch(next_k + (SCALES_AHEAD - 1) * STEP);
+    PG_ROLLED for (; steps > 0; --steps, ring.advance()) {
+      const Held now = feed.take();
       const StageAddress<P> stage(ring.stage, row);
       wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
       PG_UNROLL for (int turn = 0; turn < STEP / P::GROUP * UNITS; ++turn) {

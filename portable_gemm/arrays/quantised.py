@@ -131,11 +131,9 @@ class Quantized(Wrapper):
         return self.holding(Encoding(coding, length, not is_transposed, fits_f16), self.arrays)
 
     def measured(self) -> "Quantized":
-        """Itself, with `fits_f16` known. Finding that out takes a wait for the device."""
-        if self.encoding.fits_f16 is None:
-            with on_device_of(self.arrays[0]):
-                vars(self)["encoding"] = self.encoding._replace(fits_f16=_fits_f16(self))
-        return self
+        """With `fits_f16` found out, which takes a wait for the device."""
+        with on_device_of(self.arrays[0]):
+            return self.holding(self.encoding._replace(fits_f16=_fits_f16(self)), self.arrays)
 
 
 def dequantize(q: Quantized) -> Array:

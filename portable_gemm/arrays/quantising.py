@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from portable_gemm.arrays.kinds import known_kind
 from portable_gemm.arrays.portable import (
     Array,
     constant,
@@ -46,8 +47,11 @@ def quantize(
     sizes = parse_block(block, form, w.shape)
     with on_device_of(w):
         q = _quantized(form, w, sizes, symmetric)
-    # Activations are quantised to 8 bits, on every step, and must not wait for the device.
-    return q if form.native else q.measured()
+    if not form.native or known_kind(w).device(w) is None:
+        return q.measured()
+    # Activations are quantised to 8 bits on every step, which must not wait for the device.
+    fits_f16 = symmetric and type_name(w) == "float16"
+    return q.holding(q.encoding._replace(fits_f16=fits_f16), q.arrays)
 
 
 def _quantized(form: CodeFormat, w: Array, block: tuple[int, int], symmetric: bool) -> Quantized:

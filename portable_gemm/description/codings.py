@@ -161,8 +161,7 @@ class Encoding(NamedTuple):
     coding: Coding
     length: int  # Of a row.
     is_transposed: bool = False
-    # Whether f16 holds its values about as well as any of their size. None if that is not known.
-    fits_f16: bool | None = None
+    fits_f16: bool = False  # Whether it is known that no value would overflow or vanish in f16.
 
     def transposed(self) -> "Encoding":
         return self._replace(is_transposed=not self.is_transposed)

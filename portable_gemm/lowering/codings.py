@@ -15,7 +15,7 @@ _PLAIN = Coding("f16")
 def coding_files(*codings: Coding | None) -> list[str]:
     """The device code that these are decoded by."""
     decoders = (each.codes.decoder for each in codings if each)
-    return ["bit_tricks", "codes", *dict.fromkeys(decoders)]
+    return ["quantised_prelude", "codes", *dict.fromkeys(decoders)]
 
 
 def coding_traits(operand: str, coding: Coding | None, table: str, is_decoded: bool = True) -> str:

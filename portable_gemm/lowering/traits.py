@@ -7,6 +7,7 @@ from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.kernel import SPLIT_K_MODES
 from portable_gemm.description.schedule import STORE_BUFFERS, STORE_ROWS, Schedule
 from portable_gemm.description.values import power_of_two_factor
+from portable_gemm.lowering.coded_registers import blocks_by_registers
 from portable_gemm.lowering.codings import scaling_members, streaming_members
 from portable_gemm.lowering.fragments import Loads, Side, plan_loads, sides
 from portable_gemm.lowering.indexing import coordinate, index_function, move_bits, permutation
@@ -54,7 +55,7 @@ def product_traits(schedule: Schedule, name: str = "Product", offset: int = 0) -
             if schedule.specialised
             else _warp_members(schedule, name)
         ),
-        *_coded_members(schedule),
+        *_coded_members(schedule, name),
     )
 
 
@@ -84,13 +85,14 @@ def _shape(prefix: str, extents: Sequence[int]) -> str:
     return constants(**{prefix + axis: x for axis, x in zip("MNK", extents, strict=False)})
 
 
-def _coded_members(schedule: Schedule) -> list[str]:
+def _coded_members(schedule: Schedule, name: str) -> list[str]:
     if not any(schedule.codings):
         return []
     if schedule.specialised:
-        named = types(Stream="NoWeights" if schedule.streamed is None else "Weights<A>")
+        named = types(Feed=f"{'Scale' if schedule.streamed is None else 'Weight'}Feed<{name}>")
     else:
         named = types(W="AB"[not schedule.swapped], X="AB"[schedule.swapped])
+        named += "\n" + constants(RESIDENT_BLOCKS=blocks_by_registers(schedule))
     return [named, constants(GROUP=schedule.group)]
 
 

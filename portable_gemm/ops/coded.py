@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from portable_gemm.arrays.portable import type_name
 from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.errors import ArgumentError
 from portable_gemm.planning.coded import OPERANDS
@@ -24,17 +23,11 @@ def taken_apart(values: Sequence[Any], keywords: Keywords) -> tuple[tuple[Any, .
     encodings: list[Any] = [None] * len(slots)
     for i, slot in enumerate(slots):
         if type(operand := values[slot]) is Quantized:
-            if operand.encoding.fits_f16 is None and _is_f16(values[B if slot == A else A]):
-                operand.measured()
             arrays[slot], encodings[i] = operand.arrays[0], operand.encoding
             arrays += operand.arrays[1:]
     if not any(encodings):
         return tuple(values), keywords
     return (*arrays, alpha, beta), _new_tuple(Keywords, (*keywords[:-1], tuple(encodings)))
-
-
-def _is_f16(value: Any) -> bool:
-    return hasattr(value, "dtype") and type_name(value) == "float16"
 
 
 def _check_pair(*members: Any) -> None:

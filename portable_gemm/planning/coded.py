@@ -66,7 +66,7 @@ def coded_matrix(
         return as_matrix(views[at], at, (*batch, *views[at].shape[-2:]))
 
     parts = tuple((name, matrix(at)) for name, at in zip(PARTS, slots, strict=False) if views[at])
-    coded = Coded(coding, length, is_transposed == (slot != A), bool(fits_f16), parts)
+    coded = Coded(coding, length, is_transposed == (slot != A), fits_f16, parts)
     codes = matrix(slot).as_rows(not is_transposed) if slots else plain
     return codes._replace(type=U8, slot=slot, coded=coded)
 

@@ -102,7 +102,9 @@ def _specialised_tiles(is_native: bool) -> Iterator[tuple[bool, int, int, int, t
         if is_native:
             yield from ((True, rows, consumers, n, alone) for n in (16, 32, 64) if rows == 64)
         elif consumers > 1:
-            yield from ((True, rows, consumers, n, alone) for n in (*range(24, 97, 8), 112, 128))
+            yield from (
+                (True, rows, consumers, n, alone) for n in (32, 48, *range(64, 105, 8), 112, 128)
+            )
     if is_native:
         for (rows, consumers), n in itertools.product(
             ((64, 2), (64, 3), (128, 2)), range(64, 193, 16)

@@ -26,6 +26,7 @@ LEAST_SLICE_BYTES = 256  # Of a row.
 FILLINGS = np.array([0, 0.5, 1, 2, 3, 4])  # Blocks for each processor that split-K may aim at.
 LEAST_FILLING, UNFILLED_DOUBT = 0.6, 0.05  # Blocks for each processor, and what fewer may lose.
 HALVED_PASSES = 5  # Over shared memory, that a copy in half vectors is worth. Measured on a stem.
+SCALE_COST = 4  # Instructions to find and fetch one.
 MOST_SPLIT_WAVES = 3  # Beyond these, a split would gain little and take much scratch memory.
 
 Numbers = Any  # A number, or an array of them.
@@ -197,9 +198,20 @@ def _decoded(schedule: Schedule) -> float:
         )
     scaled = sum(bool(x and x.block) for x in schedule.codings) or schedule.group / STEP
     total = scaled * prod((*schedule.tile, *schedule.members)) / (schedule.group or STEP)
+    total += SCALE_COST * schedule.threads * _scales_in_lane(schedule)
     if (side := schedule.streamed) is not None and (coding := schedule.codings[side]):
         repeats = schedule.warps[1 - side] << schedule.streamed_layout.lane.count(None)
         total += elements[side] * repeats * coding.codes.cost * (schedule.element.bits > 8)
+    return total
+
+
+def _scales_in_lane(schedule: Schedule) -> int:
+    """That it fetches for each step."""
+    total, instruction = 0, schedule.instruction
+    for side, coding in enumerate(schedule.codings):
+        if coding and coding.block and coding.block_rows % schedule.warp[side]:
+            tiles = schedule.members[side] * schedule.warp[side] // instruction.shape[side]
+            total += tiles << sum(bit.axis == "mn"[side] for bit in instruction.c.element)
     return total
 
 

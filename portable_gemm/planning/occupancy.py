@@ -1,8 +1,8 @@
 """How much of a processor a block takes, worked out before anything is compiled."""
 
-from portable_gemm.description.codings import STEP
 from portable_gemm.description.schedule import VECTOR_BYTES, Schedule
 from portable_gemm.description.values import ceil_div
+from portable_gemm.lowering.coded_registers import blocks_by_registers, needed_registers
 from portable_gemm.lowering.fragments import plan_loads
 
 REGISTER_BYTES = 4
@@ -24,7 +24,7 @@ def has_enough_registers(schedule: Schedule) -> bool:
             if schedule.specialised
             else most_registers(schedule)
         )
-        return _coded_registers(schedule) <= most
+        return needed_registers(schedule) <= most
     sums, copies, fragments = _contents(schedule)
     copies /= 4 if schedule.copies_asynchronously else 1  # Then only their addresses.
     needed = sums + copies + (1 + schedule.is_lean) * fragments + BOOKKEEPING_REGISTERS
@@ -47,9 +47,7 @@ def has_spare_registers(schedule: Schedule) -> bool:
 def usual_registers(schedule: Schedule) -> int:
     """What a compiler takes if it may. NVRTC's count for a lean kernel is mostly within 6 of it."""
     sums, copies, fragments = _contents(schedule)
-    if any(schedule.codings):
-        wanted = 1.1 * _coded_registers(schedule)
-    elif schedule.copies_asynchronously:
+    if schedule.copies_asynchronously:
         wanted = 20 + sums + 0.4 * copies + 2.5 * fragments + schedule.warp[2] / 5
     else:
         wanted = 60 + 1.2 * (sums + copies) + DECODER_REGISTERS * _looks_up_rows(schedule)
@@ -58,48 +56,6 @@ def usual_registers(schedule: Schedule) -> int:
     return min(
         ceil_div(int(wanted * SQUEEZE), REGISTER_STEP) * REGISTER_STEP, most_registers(schedule)
     )
-
-
-def _coded_registers(schedule: Schedule) -> float:
-    """For the sums, a group's sums, two steps' codes and scales, and the operands being used."""
-    sums, held = schedule.sums_per_lane, 2 * _held_for_step(schedule)
-    if schedule.specialised:
-        units = schedule.warp[0] // schedule.instruction.shape[0] * schedule.members[0]
-        decoded = schedule.group // 4 * (schedule.streamed is not None)
-        return sums + sums / units + held + decoded + 4
-    _, copies, _ = _contents(schedule)
-    copies /= 2 if schedule.copies_asynchronously else 1
-    is_b = schedule.swapped
-    steps, *loads = plan_loads(schedule)
-    tiles = schedule.warp[is_b] // schedule.instruction.shape[is_b]
-    fragment = tiles * steps * loads[is_b].layout.elements * schedule.instruction.a_type.size / 4
-    return sums * (1 + bool(schedule.group)) + held + copies + fragment + 44
-
-
-def _held_for_step(schedule: Schedule) -> float:
-    """A lane's codes, scales and zeros, with half a register for each one's address."""
-    total, instruction = 0.0, schedule.instruction
-    for is_b, coding in enumerate(schedule.codings):
-        tiles = schedule.warp[is_b] // instruction.shape[is_b] * schedule.members[is_b]
-        if not coding:
-            continue
-        in_step = STEP // (coding.group or STEP)
-        if schedule.streamed == is_b:
-            layout = schedule.streamed_layout
-            rows = tiles << sum(bit.axis != "k" for bit in layout.element)
-            codes = tiles * layout.elements * STEP // instruction.shape[2]
-            total += codes * coding.codes.bits / 32 + rows * (
-                0.5 + coding.has_zeros * (1 + in_step / 4)
-            )
-        rows = tiles << sum(bit.axis == "mn"[is_b] for bit in instruction.c.element)
-        rows = rows if coding.block_rows % schedule.warp[is_b] else 1
-        if coding.block:
-            total += rows * (0.5 + in_step)
-        if not schedule.specialised:  # There, those of whole rows are loaded after the loop.
-            total += (
-                rows / 2 * ((bool(coding.scale) and not coding.block) + coding.has_tensor_scale)
-            )
-    return total
 
 
 def _held_apart(schedule: Schedule) -> float:
@@ -169,4 +125,5 @@ def resident_blocks(schedule: Schedule) -> int:
         is_small = schedule.consumers == 1 and schedule.sums_per_lane * sets <= 48
         return max(1, min(by_memory, 1 + is_small))
     by_registers = target.processor_registers // (schedule.threads * usual_registers(schedule))
+    by_registers = blocks_by_registers(schedule) if any(schedule.codings) else by_registers
     return max(1, min(by_memory, by_registers, target.processor_threads // schedule.threads))

@@ -91,7 +91,7 @@ PG_DEVICE void quantised_loop(Sums& sums, const Arguments& args, const Work& wor
   });
 }
 
-PG_KERNEL(P::THREADS) void portable_gemm(const Arguments args) {
+PG_RESIDENT_KERNEL(P::THREADS, P::RESIDENT_BLOCKS) void portable_gemm(const Arguments args) {
   const Warp warp;
   Sums sums = {};
   PG_WATCH_MAIN_LOOP(true);

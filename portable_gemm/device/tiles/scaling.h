@@ -29,6 +29,16 @@ struct Scales {
       if constexpr (BY_GROUPS) return value_of_scale(scales.at(member, index(tile, e) % ROWS, k));
       else return 1;
     }
+
+    PG_DEVICE Step of_lane(u32 lane) const {
+      Step theirs = *this;
+      PG_UNROLL for (int i = 0; i < BY_GROUPS * Op::MEMBERS * ROWS; ++i) {
+        PG_UNROLL for (u32& word : theirs.scales.of_rows[i / ROWS][i % ROWS].words) {
+          word = shuffle(word, lane);
+        }
+      }
+      return theirs;
+    }
   };
 
   // Those that do not.
@@ -63,12 +73,6 @@ struct Scales {
         tensor_reader(C::tensor_scale(args), tile, RowOf{row}) {}
 
   PG_DEVICE Step load(u32 k) const { return BY_GROUPS ? Step{reader.load(k)} : Step{}; }
-
-  PG_DEVICE void prefetch(u32 k) const {
-    PG_UNROLL for (int i = 0; i < BY_GROUPS * Op::MEMBERS * ROWS; ++i) {
-      prefetch_weights(reader.at(i / ROWS, i % ROWS, k));
-    }
-  }
 
   PG_DEVICE Last load_last() const {
     Last last = {};
@@ -112,6 +116,5 @@ struct BothScales {
         b(args, {work, u32(work.n), u32(args.n)}, n + P::Mma::sum_n(lane, 0)) {}
 
   PG_DEVICE Step load(u32 k) const { return {a.load(k), b.load(k)}; }
-  PG_DEVICE void prefetch(u32 k) const { a.prefetch(k), b.prefetch(k); }
   PG_DEVICE Last load_last() const { return {a.load_last(), b.load_last()}; }
 };

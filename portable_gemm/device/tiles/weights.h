@@ -80,7 +80,7 @@ struct Weights {
 
     PG_DEVICE Input input(int member, int tile, int step) const {
       using T = typename W::Input;
-      constexpr int TOGETHER = sizeof(T) == 1 ? 4 : smaller(2, W::ELEMENTS / W::OWN_ROWS);
+      constexpr int TOGETHER = 4 / sizeof(T);  // Neighbours along k, which share a register.
       Input result = {};
       PG_UNROLL for (int e = 0; e < W::ELEMENTS; e += TOGETHER) {
         // How many of the lane's own k come before this one, and of its quarter's.

@@ -1,4 +1,6 @@
-// AMD's single instructions for what the decoders do to codes.
+// HIP's words for what quantised kernels need.
+
+#define PG_RESIDENT_KERNEL(threads, blocks) PG_KERNEL(threads)  // LLVM seeks occupancy unasked.
 
 #if !defined(PG_EMULATOR) && !PG_BF16_CONVERT
 #define PG_BIT_TRICKS

@@ -1,4 +1,7 @@
-// CUDA's single instructions for what the decoders do to codes.
+// CUDA's words for what quantised kernels need.
+
+// It takes few enough registers for so many blocks to share a processor.
+#define PG_RESIDENT_KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks)
 
 #ifndef PG_EMULATOR
 #define PG_BIT_TRICKS
