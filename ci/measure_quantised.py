@@ -18,8 +18,8 @@ from portable_gemm.runtime.selection import current_choice, locate
 
 # The scheme, the target, the rows, and how many problems.
 FAMILIES = (
-    *(("int4", target, (1, 32), 32) for target in ("sm75", "sm90")),
-    *(("mxfp4", target, (1, 32), 12) for target in ("sm75", "sm90")),
+    *(("int4", target, (1, 32), 40) for target in ("sm75", "sm90")),
+    *(("mxfp4", target, (1, 32), 16) for target in ("sm75", "sm90")),
     *(("fp8 weights", target, (1, 128), 6) for target in ("sm75", "sm90")),
     ("int4", "sm75", (33, 512), 12),
     ("int4", "sm90", (33, 96), 24),

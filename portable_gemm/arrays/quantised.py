@@ -1,6 +1,7 @@
 """`Quantized` and `dequantize`."""
 
 import functools
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -42,6 +43,12 @@ BYTE_SCALES = {
     E8M0: (*(2.0**power for power in range(-127, 128)), math.nan),
 }
 F16_RANGE = 2.0**-14, 65504.0  # Of its normal numbers.
+
+
+@functools.cache
+def rising_scales(element: ElementType) -> tuple[float, ...]:
+    """The values of a byte type's first codes, up to its largest."""
+    return tuple(itertools.takewhile(math.isfinite, BYTE_SCALES[element]))
 
 
 class _QuantizedKind(Kind):
@@ -193,6 +200,7 @@ def assembled(
     scales: tuple[Array, ElementType],
     own_zeros: Array = None,
     tensor_scale: Array = None,
+    run: int = 0,
 ) -> Quantized:
     """From a byte for each code. Nothing is checked, and nothing waits for the device."""
     (rows, length), (values, element) = codes.shape[-2:], scales
@@ -201,7 +209,7 @@ def assembled(
     coding = Coding(
         form.name, element.name, *block, own_zeros is not None, tensor_scale is not None
     )
-    coding = coding._replace(run=_run(codes, coding.group)) if form.bits < 8 else coding
+    coding = coding._replace(run=run or _run(codes, coding.group)) if form.bits < 8 else coding
     arrays = (
         code_order.stored(codes, coding),
         _as_kernels_read(values, U8 if element in BYTE_SCALES else element, coding, length),
@@ -302,8 +310,7 @@ def _checked_scales(form: CodeFormat, scales: Array) -> tuple[Array, ElementType
     if element in BYTE_SCALES:
         return scales.view(library_of(scales).uint8), element
     if form.scale:
-        values, sizes = converted(scales, F32), BYTE_SCALES[form.scale]
-        sizes = sizes[: next(i for i, size in enumerate(sizes) if math.isnan(size))]
+        values, sizes = converted(scales, F32), rising_scales(form.scale)
         below = library_of(values).searchsorted(constant(values, sizes[:-1]), values.reshape(-1))
         if bool((looked_up(sizes, below) == values.reshape(-1)).all()):
             return below.reshape(scales.shape), form.scale

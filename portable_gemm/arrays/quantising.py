@@ -5,6 +5,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from portable_gemm.arrays.kinds import known_kind
 from portable_gemm.arrays.portable import (
     Array,
@@ -23,6 +25,7 @@ from portable_gemm.arrays.quantised import (
     assembled,
     blocks_shape,
     parse_block,
+    rising_scales,
 )
 from portable_gemm.description.codings import CodeFormat, parse_format
 from portable_gemm.description.elements import E4M3, E8M0, F32, S16, U8
@@ -79,7 +82,7 @@ def _in_own_type(form: CodeFormat, scales: Array) -> tuple[Array, Array, Array]:
     if not form.scale:
         return scales, scales, None
     xp, values, tensor_scale = library_of(scales), BYTE_SCALES[form.scale], None
-    sizes = tuple(itertools.takewhile(math.isfinite, values))
+    sizes = rising_scales(form.scale)
     if form.scale is E4M3:  # Its range is narrow, so the largest scale is brought to its top.
         *batch, down, _, along, _ = scales.shape
         listed = padded(xp.nan_to_num(scales).reshape(*batch, down * along), F32, down * along + 1)
@@ -118,6 +121,7 @@ def _ranked(values: tuple[float, ...]) -> tuple[tuple[int, ...], tuple[float, ..
     """
     first = {x: code for code, x in reversed(list(enumerate(values))) if math.isfinite(x)}
     ranked = sorted(first.items())
-    middles = [((x + y) / 2, code % 2) for (x, code), (y, _) in itertools.pairwise(ranked)]
-    bounds = (float(F32.rounded(x - abs(x) * 2.0**-24 * is_odd)) for x, is_odd in middles)
-    return tuple(code for _, code in ranked), tuple(bounds)
+    middles = np.array([(x + y) / 2 for (x, _), (y, _) in itertools.pairwise(ranked)], np.float32)
+    codes = np.array([code for _, code in ranked])
+    bounds = np.where(codes[:-1] % 2, np.nextafter(middles, np.float32("-inf")), middles)
+    return tuple(codes.tolist()), tuple(bounds.tolist())

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from portable_gemm import __version__
+from portable_gemm.description.codings import CODE_FORMATS
 from portable_gemm.description.instruction import Instruction, as_row
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import LINE_BYTES
@@ -174,7 +175,20 @@ def _run_one_tile(instruction: Instruction | None) -> list[str]:
         a, b = f"{instruction.a_type}:row", f"{instruction.b_type}:column"
         c = f"{instruction.accumulator}:row"
         tile = 64, 64, LINE_BYTES // instruction.a_type.size
-        kernel = Kernel(a, b, c, tile, tile, pipeline=instruction.pipeline)
+        formats = {x.native: f"{x.name} scales=f32 block=1x0" for x in CODE_FORMATS.values()}
+        coded: Any = {
+            "a_coding": formats.get(instruction.a_type),
+            "b_coding": formats.get(instruction.b_type),
+        }
+        kernel = Kernel(
+            a,
+            b,
+            c,
+            tile,
+            tile,
+            pipeline=instruction.pipeline,
+            **coded if instruction.is_fp8 else {},
+        )
         if instruction.is_opaque:
             tile = 32, 32, 2 * instruction.shape[2]
             c = f"{default_result(instruction.a_type)}:row"

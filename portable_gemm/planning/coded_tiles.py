@@ -14,7 +14,7 @@ from portable_gemm.errors import UnsupportedError
 from portable_gemm.planning.occupancy import has_enough_registers
 from portable_gemm.planning.tiles import with_stages
 
-WEIGHT_ROWS = (8, 16, 32)  # Of a warp.
+WEIGHT_ROWS = (32, 16, 8)  # Of a warp.
 ROWS_OF_A = (8, 16, 32, 48, 64)
 # Warps along the weights' rows, and along k. With few rows, sharing out k fills the card with no
 # second kernel. With more, warps must share their rows of a, which then outweigh the weights.
@@ -22,7 +22,7 @@ WARPS = ((1, 8), (1, 4), (2, 4), (2, 2), (4, 2), (4, 1), (8, 1))
 MOST_ROWS_BY_STEPS = 128  # Of a, in a stage.
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def coded_kernels(base: Kernel, target: Target) -> list[Kernel]:
     """Those that the target can run, which may be none."""
     specialised = _specialised_kernels(base, target)
@@ -67,17 +67,12 @@ def _unsuitability(schedule: Schedule) -> tuple[int, ...]:
 def _warp_kernels(base: Kernel, target: Target, most_rows: int) -> Iterator[Kernel]:
     if not (oriented := _oriented(base, target)):
         return
-    tiles = []
-    for weights, rows, warps in itertools.product(WEIGHT_ROWS, ROWS_OF_A, WARPS):
+    for rows, warps in itertools.product(ROWS_OF_A, WARPS):
         if rows <= most_rows and rows * warps[1] <= MOST_ROWS_BY_STEPS:
-            kernel = _with_tiles(oriented, weights, rows, warps)
-            if any(map(has_enough_registers, _fitted(kernel, target))):
-                tiles.append((weights, rows, warps, kernel))
-    widest = {(rows, warps): weights for weights, rows, warps, _ in tiles}
-    for weights, rows, warps, kernel in tiles:
-        # Eight warps may each take half as many weights.
-        if widest[rows, warps] <= weights * (warps[0] * warps[1] // 4):
-            yield kernel
+            kernels = (_with_tiles(oriented, weights, rows, warps) for weights in WEIGHT_ROWS)
+            fitting = (x for x in kernels if any(map(has_enough_registers, _fitted(x, target))))
+            # The widest that fits. Eight warps may also each take half as many weights.
+            yield from itertools.islice(fitting, warps[0] * warps[1] // 4)
 
 
 def _specialised_kernels(base: Kernel, target: Target) -> list[Kernel]:

@@ -5,6 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from portable_gemm.description.codings import CODE_FORMATS, Coding
 from portable_gemm.description.elements import BF16, CF32, F16, F32, F64, TF32, ElementType, Operand
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import fit
@@ -16,6 +17,7 @@ from portable_gemm.planning.candidates import (
     thin_kernels,
     warp_kernels,
 )
+from portable_gemm.planning.coded_tiles import coded_kernels
 from portable_gemm.planning.options import Options
 from portable_gemm.planning.tiles import specialised_kernels
 
@@ -61,3 +63,39 @@ def tuned_warp_kernels(target: Target) -> Iterator[Kernel]:
         large = (x for x in kernels if x.threadblock[0] > 64 or fit(x, target).is_lean)
         with contextlib.suppress(UnsupportedError):  # A small card may have no room for a type.
             yield from each_tile_once((*large, *thin_kernels(bases[0], target)))
+
+
+def coded_bases(target: Target) -> Iterator[Kernel]:
+    """Each format as checkpoints have it, by f16, another float, and each 8-bit instruction."""
+    run, tile = 2 if "load_matrix" in target.features else 8, (64, 64, 64)
+    weights = (
+        Coding("int4", "f16", block=128, has_zeros=True, run=run),
+        Coding("int4", "f32", block=32, run=run),
+        Coding("int8", "bf16", has_zeros=True),
+        Coding("fp8", "f32", 128, 128),
+        Coding("fp8_e5m2", "f32"),
+        Coding("mxfp4", "e8m0", block=32, run=run),
+        Coding("nvfp4", "e4m3", block=16, has_tensor_scale=True, run=min(run, 4)),
+        Coding("nf4", "f32", block=64, run=run),
+    )
+    others = zip(itertools.cycle((BF16, F32, BF16)), weights)
+    for element, coding in (*((F16, coding) for coding in weights), *others):
+        yield Kernel(
+            f"{element}:row", f"{element}:column", "f32:row", tile, tile, b_coding=str(coding)
+        )
+    formats = {element: x.name for x in CODE_FORMATS.values() for element in x.instruction_types}
+    pairs = dict.fromkeys((each.a_type, each.b_type) for each in target.instructions)
+    for a, b in [*(pair for pair in pairs if set(pair) <= formats.keys()), (F16, F16)]:
+        for rows, block in ((1, 0), (128, 128)):
+            named = {
+                "a_coding": str(Coding(formats.get(a, "f16"), "f32", 1, block)),
+                "b_coding": str(Coding(formats.get(b, "fp8"), "f32", rows, block)),
+            }
+            yield Kernel(f"{a}:row", f"{b}:column", "f32:row", tile, tile, **named)  # type: ignore[arg-type]
+
+
+def quantised_kernels(target: Target) -> Iterator[Kernel]:
+    """A tile for each of those, and then each other tile with one of them."""
+    families = [kernels for base in coded_bases(target) if (kernels := coded_kernels(base, target))]
+    firsts = [each[turn * 7 % len(each)] for turn, each in enumerate(families)]
+    yield from dict.fromkeys([*firsts, *each_tile_once(itertools.chain(*families))])

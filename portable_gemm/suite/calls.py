@@ -64,6 +64,7 @@ def call(case: Case, sets: list[Inputs]) -> list[Array]:
     if case.pointer_mode:
         return [_through_library(case, sets[0])]
     arrays: dict[str, Any] = dict(sets[0])
+    arrays = {x: arrays.get(f"coded {x}", y) for x, y in arrays.items() if " " not in x}
     for name, operand in zip("ab", operands(kernel), strict=False):
         if operand.type.per_unit > 1 or operand.interleave > 1:
             arrays[name] = pack(arrays[name], str(operand))

@@ -14,7 +14,7 @@ from portable_gemm.description.documents import (
     read_document,
 )
 from portable_gemm.description.instruction import Instruction
-from portable_gemm.description.kernel import Kernel, compute_type, operands, read_kernel
+from portable_gemm.description.kernel import Kernel, codings, compute_type, operands, read_kernel
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import default_result
 from portable_gemm.description.values import (
@@ -33,6 +33,7 @@ from portable_gemm.planning.options import parse_scalar
 from portable_gemm.planning.pickable import (
     each_tile_once,
     pickable_specialised_kernels,
+    quantised_kernels,
     tuned_warp_kernels,
 )
 from portable_gemm.suite.convolutions import Convolution, parse_convolution
@@ -79,7 +80,8 @@ _OPTIONAL: dict[str, Any] = {
 
 def builtin_cases(target: Target) -> list[Case]:
     listed = (case for path in CASE_FILES for case in read_cases(path))
-    return [*listed, *_picked_cases(target), *_im2col_cases(target), *_row_cases(target)]
+    made = _picked_cases, _im2col_cases, _row_cases, _quantised_cases
+    return [*listed, *(case for cases_for in made for case in cases_for(target))]
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -110,6 +112,7 @@ def _read_case(section: Section) -> Case:
         with section.blame(name):
             parse_scalar(name, scalar, compute_type(case.kernel))
     is_packed = any(x.type.per_unit > 1 or x.interleave > 1 for x in operands(case.kernel))
+    is_packed |= any(codings(case.kernel))
     with section.blame("pointer_mode"):
         if case.pointer_mode and (case.bias or is_packed or case.kernel.kind != "plain"):
             raise ArgumentError("pointer_mode is for plain, unpacked cases with no bias")
@@ -184,10 +187,28 @@ def _picked_cases(target: Target) -> Iterator[Case]:
         yield Case(f"gemm_{kernel.pipeline}.{name}", problem, kernel, file=__name__)
 
 
+def _quantised_cases(target: Target) -> Iterator[Case]:
+    """Cases take turns at batches, at a bias and `c`, and at split-K."""
+    for number, kernel in enumerate(quantised_kernels(target)):
+        (m, n, k), (cluster_m, cluster_n) = kernel.threadblock, kernel.cluster
+        sides = m * cluster_m + 5, n * cluster_n + 8 + number % 2 * 3
+        rows, columns = sides[:: -1 if kernel.swap_operands else 1]
+        columns += max(each.block_rows for each in codings(kernel) if each) // 8 * 8
+        problem = rows, columns, max(2 * k, 512) + 72
+        formats = (each.format for each in codings(kernel) if each)
+        tiles = map(format_shape, (kernel.threadblock, kernel.warp, kernel.cluster))
+        name = "_".join(["_by_".join(formats), operands(kernel)[0].type.name, *tiles, str(number)])
+        turns: Any = {"batch": 1 + (number % 5 == 4), "split_k": 1 + number % 3 // 2}
+        turns |= {"bias": True, "beta": 2} if number % 4 == 3 else {}
+        yield Case(f"gemm_quantised.{name}", problem, kernel, file=__name__, **turns)  # type: ignore[arg-type]
+
+
 def _row_cases(target: Target) -> Iterator[Case]:
     """For the rows that no kernel gets unless it asks: wmma's, and a type's further shapes."""
     seen, number = set(), itertools.count()
-    for row in (each for each in target.instructions if each.pipeline == "warp"):
+    for row in (
+        each for each in target.instructions if each.pipeline == "warp" and not each.is_fp8
+    ):
         types = row.a_type, row.b_type, row.accumulator
         is_first = types not in seen
         seen.add(types)

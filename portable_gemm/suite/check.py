@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.description.elements import COMPLEX_OF, F16, ElementType
-from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type, operands
+from portable_gemm.description.kernel import (
+    Kernel,
+    accumulator_type,
+    codings,
+    compute_type,
+    operands,
+)
 from portable_gemm.description.schedule import fit
 from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.runtime.emulator import watching
 from portable_gemm.runtime.selection import current_choice, locate
-from portable_gemm.suite import reference
+from portable_gemm.suite import quantised, reference
 from portable_gemm.suite.calls import Array, Inputs, call, input_sets
 from portable_gemm.suite.cases import Case
 from portable_gemm.suite.convolutions import as_product
@@ -26,6 +32,7 @@ def prepare(case: Case) -> None:
     """Compiles the case's kernels, by a call that has no product to compute."""
     _require_memory(case)
     zeros = input_sets(case, lambda element, shape: np.zeros(shape, element.dtype))
+    zeros[0] = quantised.draw_operands(case.kernel, zeros[0], np.random.default_rng(0), True)
     call(replace(case, alpha=0), zeros)
 
 
@@ -35,6 +42,7 @@ def failures(case: Case, seed: int = 0) -> list[str]:
     found = []
     for whole in (True, False):
         sets = input_sets(case, functools.partial(_draw, random, case.kernel, whole))
+        sets[0] = quantised.draw_operands(case.kernel, sets[0], random, whole)
         # On the emulator, a race that one order of waves hides shows in the other.
         with watching(reverse_waves=not whole):
             results = call(case, sets)
@@ -100,18 +108,21 @@ def _expected(case: Case, inputs: Inputs, whole: bool) -> reference.Expected:
     if _has_integer_reference(kernel):
         return reference.expected_integers(inputs["a"], inputs["b"], added, case.alpha, kernel)
     element = multiplied_type(operands(kernel)[0].type, kernel.precision)
-    a = _as_multiplied(inputs["a"], element, kernel.conjugate[0])
-    b = _as_multiplied(inputs["b"], element, kernel.conjugate[1])
+    a, b = (
+        inputs[name] if coding else _as_multiplied(inputs[name], element, conjugate)
+        for name, coding, conjugate in zip("ab", codings(kernel), kernel.conjugate, strict=True)
+    )
     if element.bits == 1:
         a, b = np.concatenate([a, 1 - a], -1), np.concatenate([1 - b, b], -2)
     sums, compute, k = accumulator_type(kernel), compute_type(kernel), case.problem[2]
     error = reference.sum_error(k, COMPLEX_OF[sums] if kernel.kind == "planar" else sums)
     # Scalars of a few bits leave every step of the epilogue exact too.
-    if whole and element.is_float and all(map(_has_few_bits, (case.alpha, case.beta))):
+    if whole and sums.is_float and all(map(_has_few_bits, (case.alpha, case.beta))):
         error = error if sums is F16 and k > 512 else 0
     else:
         error = error or reference.sum_error(0, compute)
-    error += fit(kernel, locate(current_choice()).target).instruction.tolerance
+    schedule = fit(kernel, locate(current_choice()).target)
+    error += schedule.instruction.tolerance + quantised.further_error(schedule, whole)
     addends = [factor * reference.widened(values) for factor, values in added]
     return reference.expected(a, b, addends, case.alpha, kernel, error)
 
