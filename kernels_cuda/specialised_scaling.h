@@ -99,7 +99,7 @@ struct ScalingLoop {
     }
   }
 
-  static PG_DEVICE void multiply_group(typename Mma::Sum (&group)[IN_UNIT], const Held& held,
+  static PG_DEVICE void start_group(typename Mma::Sum (&group)[IN_UNIT], const Held& held,
                                        StageAddress<P> stage, int unit, u32 k, Turns<P>& turns) {
     const int member = unit % A::MEMBERS, band = unit / A::MEMBERS;
     typename Mma::Left a[STEPS];
@@ -118,8 +118,6 @@ struct ScalingLoop {
       if (i == larger(0, STEPS - 3)) turns.pass();  // The next one takes a while to wake.
     }
     commit_multiplies();
-    wait_for_multiplies<0>();
-    PG_UNROLL for (auto& sum : group) pin(sum);
   }
 
   // `thread` counts through the warpgroup, whose rows start at `row`.
@@ -131,12 +129,16 @@ struct ScalingLoop {
     Feed feed(args, work, row, thread);
     typename Mma::Sum group[IN_UNIT] = {};
     PG_ROLLED for (; steps > 0; --steps, ring.advance()) {
-      const Held now = feed.take();
+      Held now;
+      if (A::IS_STREAMED) now = feed.take();
       const StageAddress<P> stage(ring.stage, row);
       wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
       PG_UNROLL for (int turn = 0; turn < STEP / P::GROUP * UNITS; ++turn) {
         const int unit = turn % UNITS, k = turn / UNITS * P::GROUP;
-        multiply_group(group, now, stage, unit, k, turns);
+        start_group(group, now, stage, unit, k, turns);
+        if (!A::IS_STREAMED && turn == 0) now = feed.take();  // While the tensor cores work.
+        wait_for_multiplies<0>();
+        PG_UNROLL for (auto& sum : group) pin(sum);
         if (turn + 1 == STEP / P::GROUP * UNITS) release<P>(ring.stage, thread % WAVE);
         for_each_sum(unit, [&](int at, int plane, int i, int j, int e) {
           sums.registers[unit * IN_UNIT + at] += f32(group[at]) * now.scales.at(plane, i, j, e, k);

@@ -15,14 +15,17 @@ from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import VECTOR_BYTES, fit, gains_from_f16
 from portable_gemm.description.target import Target
 from portable_gemm.description.tracing import activate, epilogue
+from portable_gemm.lowering.coded_registers import blocks_by_registers, needed_registers
 from portable_gemm.planning.alignment import NARROW_BYTES
 from portable_gemm.planning.candidates import (
     thin_kernels,
     warp_kernels,
 )
-from portable_gemm.planning.occupancy import most_registers, usual_registers
+from portable_gemm.planning.coded_tiles import coded_kernels
+from portable_gemm.planning.occupancy import CONSUMER_REGISTERS, most_registers, usual_registers
 from portable_gemm.planning.pickable import (
     base_kernels,
+    coded_bases,
     each_tile_once,
     pickable_specialised_kernels,
 )
@@ -57,6 +60,24 @@ def pickable_kernels(target: Target) -> Iterator[Kernel]:
         for is_pair in (False, True):
             for kind in ("plain", "convolution"):
                 yield from each_tile_once(x for x in kernels if (x.pair, x.kind) == (is_pair, kind))
+
+
+def pickable_quantised_kernels(target: Target) -> Iterator[Kernel]:
+    """For each format and for two pairs, those with the fewest registers to spare."""
+    bases = list(coded_bases(target))
+    for base in (*bases, *(replace(x, pair=True, epilogue=_SWIGLU) for x in (bases[0], bases[5]))):
+        schedules = {kernel: fit(kernel, target) for kernel in coded_kernels(base, target)}
+        for pipeline in ("warp", "specialised"):
+            own = [kernel for kernel in schedules if kernel.pipeline == pipeline]
+            yield from sorted(own, key=lambda kernel: _spare_registers(schedules[kernel]))[:2]
+
+
+def _spare_registers(schedule):
+    if schedule.specialised:
+        return CONSUMER_REGISTERS[schedule.consumers - 1] - needed_registers(schedule)
+    shared_out = schedule.target.processor_registers // schedule.threads
+    blocks = blocks_by_registers(schedule) if schedule.target.language == "cuda" else 1
+    return min(most_registers(schedule), shared_out // blocks) - needed_registers(schedule)
 
 
 def _is_near_the_limit(schedule):

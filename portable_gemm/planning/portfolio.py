@@ -30,11 +30,11 @@ class Pick(NamedTuple):
         return changed(self.kernel, split_k_mode="parallel") if self.splits else self.kernel
 
 
-def fastest(model: Model, size: Size, slices: int | None) -> Kernel:
-    """With no number of slices given, it may split K."""
+def fastest(model: Model, size: Size, slices: int | None, most_rows: int = TALL) -> Kernel:
+    """With no number of slices given, it may split K. No call has more than `most_rows`."""
     if size.batches == 1 and 0 < size.m <= TALL and len(model.kernels) > MOST_KERNELS:
         layer = size._replace(m=size.m > SHORT, n=-(-size.n // 8) * 8, k=_coarse(size.k))
-        return _portfolio(model, layer, slices)[planned_alike(size.m)[-1]].to_run
+        return _portfolio(model, layer, slices, most_rows)[planned_alike(size.m)[-1]].to_run
     model = _with_round_tiles(model)
     return _pick(model, int(_times(model, size, slices).argmin())).to_run
 
@@ -89,11 +89,11 @@ def _with_round_tiles(model: Model) -> Model:
 
 
 @functools.lru_cache(maxsize=1024)
-def _portfolio(model: Model, layer: Size, slices: int | None) -> dict[int, Pick]:
+def _portfolio(model: Model, layer: Size, slices: int | None, most_rows: int) -> dict[int, Pick]:
     """The layer's m says only whether it is tall."""
-    rows = ladder(layer.m)
+    rows = [count for count in ladder(layer.m) if count <= most_rows]
     times = _times(model, layer._replace(m=np.array(rows)[:, None]), slices)
-    chosen = few_columns(times, _weights(layer.m))
+    chosen = few_columns(times, _weights(layer.m)[: len(rows)])
     picks = [_pick(model, column) for column in chosen]
     return {count: picks[i] for count, i in zip(rows, times[:, chosen].argmin(1), strict=True)}
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from portable_gemm.description.codings import HALVES, STEP, Coding
 from portable_gemm.description.elements import BF16, E4M3_FNUZ, F16, F32, ElementType, Operand
 from portable_gemm.description.kernel import Kernel, changed, codings, operands
-from portable_gemm.description.schedule import VECTOR_BYTES, Schedule, fit, gains_from_f16
+from portable_gemm.description.schedule import VECTOR_BYTES, fit, gains_from_f16
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
@@ -23,8 +23,8 @@ from portable_gemm.planning.coded_tiles import coded_kernels
 from portable_gemm.planning.cost import Model
 from portable_gemm.planning.options import Options, with_epilogue_types
 from portable_gemm.planning.planner import Planner, stored_batch
-from portable_gemm.planning.portfolio import fastest
-from portable_gemm.planning.problem import Coded, Matrix, Problem
+from portable_gemm.planning.portfolio import TALL, fastest
+from portable_gemm.planning.problem import Coded, Matrix, Problem, planned_alike
 from portable_gemm.planning.select import kernel_for, warn_of_slow_bf16
 
 MAX_STRIDE = 1 << 20  # Of a row of codes or scales. A tile's offsets are 32-bit numbers.
@@ -81,8 +81,9 @@ def _in_registers(problem: Problem, options: Options, target: Target) -> Kernel 
         if given and _is_like(given, base):
             return with_epilogue_types(given, problem)
         if not given and (model := _model(base, options.split_k == 1, target)):
-            kernel = fastest(model, problem.size, options.split_k)
-            return None if _prefers_scratch(problem, options, fit(kernel, target)) else kernel
+            most_rows = _most_rows_in_registers(problem, options, model)
+            is_beaten = most_rows < min(problem.m, TALL)
+            return None if is_beaten else fastest(model, problem.size, options.split_k, most_rows)
     if given:
         raise ArgumentError(f"the operands' types, codings or layouts are not those of {given}")
     return None
@@ -101,28 +102,24 @@ def _model(base: Kernel, keeps_order: bool, target: Target) -> Model | None:
     return Model(kernels, target) if kernels else None
 
 
-def _prefers_scratch(problem: Problem, options: Options, schedule: Schedule) -> bool:
-    """In registers, each tile of rows decodes the weights anew. Once may be the quicker.
+def _most_rows_in_registers(problem: Problem, options: Options, model: Model) -> int:
+    """There, each tile of rows decodes the weights anew, so with many it pays to do that once.
 
     Values are rounded in scratch memory, so with split_k=1 a row's bits would depend on the others.
+    TALL stands for no limit.
     """
-    if options.split_k or problem.a.coded or _decoded_type(problem) is not problem.a.type:
-        return False
-    target, is_simt = schedule.target, schedule.instruction.op_class == "simt"
+    schedule, element = fit(model.kernels[-1], model.target), problem.a.type
+    matrices = math.prod(stored_batch(problem.b, problem.batch)) << schedule.kernel.pair
+    is_small = matrices * problem.n * problem.k * element.size <= MAX_SCRATCH_BYTES
+    if options.split_k or problem.a.coded or _decoded_type(problem) is not element or not is_small:
+        return TALL
+    target, is_simt = model.target, schedule.instruction.op_class == "simt"
     rate = target.simt_rate if is_simt else target.matrix_rate
-    products_for_byte = rate * target.processors * target.clock / (1000 * target.bandwidth)
-    is_outclassed = any(each.pipeline == "specialised" for each in target.instructions) and not (
-        schedule.specialised or is_simt
-    )
-    least_rows = products_for_byte * (ROWS_FOR_SCRATCH / 3 if is_outclassed else ROWS_FOR_SCRATCH)
-    size = (
-        math.prod(stored_batch(problem.b, problem.batch))
-        * problem.n
-        * problem.k
-        * problem.a.type.size
-        << schedule.kernel.pair
-    )
-    return problem.m > least_rows and size <= MAX_SCRATCH_BYTES
+    rows = ROWS_FOR_SCRATCH * rate * target.processors * target.clock / (1000 * target.bandwidth)
+    has_wgmma = any(each.pipeline == "specialised" for each in target.instructions)
+    if has_wgmma and not (schedule.specialised or is_simt):  # Only the other way would use it.
+        rows /= 3
+    return min(planned_alike(max(1, int(rows)))[-1], TALL)
 
 
 def _is_like(given: Kernel, base: Kernel) -> bool:

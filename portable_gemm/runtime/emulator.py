@@ -42,6 +42,7 @@ _DEVICE_FILES = {
     "hip": ("device_vectors", "device_hip", "device_amd", "device_mmac"),
 }
 _DEFINES_A_BUILTIN = re.compile(r"^(?:PG_\w+\(|inline \w+ )(__builtin_\w+)", re.MULTILINE)
+_NAMES_FP8 = re.compile(r"__builtin_\w+_(fp|bf)8")
 _TENSOR_MAP = struct.Struct("<5q5qii9h14x")  # What follows the address.
 
 
@@ -172,8 +173,9 @@ class EmulatorRuntime(Runtime):
         """Its source gets what it needs to build for the host, and an entry point in C."""
         prelude = kernel_prelude(program.target.language)
         _, _, body = program.source.partition("\n\n")  # Like targets differ only in the title.
-        if program.target.architecture.startswith("gfx94") and "_fp8_" in body:
-            prelude = f'#define PG_E4M3 "e4m3fnuz"\n{prelude}'
+        if _NAMES_FP8.search(body):
+            is_fnuz = program.target.architecture.startswith("gfx94")
+            prelude += f'\n#define PG_E4M3 "e4m3{"fnuz" * is_fnuz}"\n{emulator_text("device_fp8")}'
         source = f"{prelude}\n{body}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
         return find_binary(host_compiler, source, f"kernel on {platform.machine()}")
 

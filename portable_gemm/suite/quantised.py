@@ -19,7 +19,7 @@ from portable_gemm.errors import ArgumentError
 
 Array = np.ndarray[Any, Any]
 WHOLE_LIMIT = 8
-FP8_SUM_ERROR = 2.0**-11  # Each of a group's instructions may cut its sums to 14 bits.
+FP8_SUM_ERROR = 2.0**-9  # An instruction may cut each of its terms to 14 bits of the largest.
 
 
 def draw_operands(

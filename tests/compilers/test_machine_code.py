@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from choices import LEAST_FILLING, launch_for
-from pickable import pickable_kernels
+from pickable import pickable_kernels, pickable_quantised_kernels
 from support import ALL_TARGETS, BF16, ROOT, kernel
 
 import portable_gemm as pg
@@ -90,6 +90,10 @@ class Built:
             stand_ins = (
                 emulator_text("device_vectors") + MMAC_STAND_INS + emulator_text("device_mmac")
             )
+            if "8_lit_lts" in source:  # fp8.
+                stand_ins += (
+                    f"#define PG_MFMA(...)\n#define PG_WMMA(...)\n{emulator_text('device_fp8')}"
+                )
             source, architecture = (
                 f"#define PG_MMAC_SPELLING {spelling}\n{stand_ins}{source}",
                 "gfx906",
@@ -127,10 +131,12 @@ def mnemonic(instruction, target):
         spelt = re.sub(r"dot\d", r"\g<0>c?", spelt)  # With a c, it adds in place.
         return "s_nop 13" if target.name in HYGON else f"v_{spelt}"
     if instruction.pipeline == "specialised":
-        return rf"[HI]GMMA\.64x\d+x{k}"
+        return rf"[HIQ]GMMA\.64x\d+x{k}"
     letter = (
         "B" if instruction.a_type.bits == 1 else "D" if sums.bits == 64 else "HI"[not sums.is_float]
     )
+    if instruction.is_fp8:
+        return "QMMA"
     capability = capability_of(target.architecture)
     if capability >= {4: 90, 1: 100}.get(instruction.a_type.bits, math.inf):
         return "IMMA"  # These have no unit for such operands, and ptxas widens them.
@@ -176,6 +182,7 @@ TARGETS = [name for name in ALL_TARGETS if name != "gfx936"]  # Its source is gf
 def suite_kernels(target):
     picked = set(listed(pickable_kernels, target.name))
     kernels = (case.kernel for case in builtin_cases(target))
+    kernels = (each for each in kernels if not each.b_coding)  # They have a test of their own.
     return [each for each in kernels if picked.isdisjoint(schedules([each], target.name))]
 
 
@@ -187,8 +194,9 @@ def test_the_kernels_of_the_suite(tmp_path, target, share):
 
 
 @in_shares(TARGETS)
-def test_the_kernels_that_gemm_can_pick(tmp_path, target, share):
-    for schedule in share_of(pickable_kernels, target, share):
+@pytest.mark.parametrize("kernels", [pickable_kernels, pickable_quantised_kernels])
+def test_the_kernels_that_gemm_can_pick(tmp_path, kernels, target, share):
+    for schedule in share_of(kernels, target, share):
         built = Built(lower_gemm(schedule), tmp_path)
         assert built.holds_instruction_of(schedule), schedule.kernel
         assert built.resources[1:] == (0, 0), schedule.kernel

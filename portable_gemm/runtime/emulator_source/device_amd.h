@@ -24,15 +24,6 @@ PG_MFMA(__builtin_amdgcn_mfma_i32_32x32x16_i8, pg_s32x16, long, "m32n32k16.s32.s
 PG_MFMA(__builtin_amdgcn_mfma_i32_16x16x64_i8, pg_s32x4, pg_s32x4, "m16n16k64.s32.s8.s8")
 PG_MFMA(__builtin_amdgcn_mfma_i32_32x32x32_i8, pg_s32x16, pg_s32x4, "m32n32k32.s32.s8.s8")
 
-// gfx942 and gfx950 have one name for instructions that read different types.
-#ifndef PG_E4M3
-#define PG_E4M3 "e4m3"
-#endif
-PG_MFMA(__builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8, pg_f32x4, long, "m16n16k32.f32." PG_E4M3 "." PG_E4M3)
-PG_MFMA(__builtin_amdgcn_mfma_f32_16x16x32_fp8_bf8, pg_f32x4, long, "m16n16k32.f32.e4m3.e5m2")
-PG_MFMA(__builtin_amdgcn_mfma_f32_16x16x32_bf8_fp8, pg_f32x4, long, "m16n16k32.f32.e5m2.e4m3")
-PG_MFMA(__builtin_amdgcn_mfma_f32_16x16x32_bf8_bf8, pg_f32x4, long, "m16n16k32.f32.e5m2.e5m2")
-
 #define PG_WMMA(builtin, Operand, instruction) \
   PG_MATRIX_BUILTIN(builtin, pg_f32x8, Operand, instruction, 0)
 
@@ -54,10 +45,6 @@ PG_INTEGER_WMMA(__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32, pg_s32x4, "rdna3.m16
 PG_INTEGER_WMMA(__builtin_amdgcn_wmma_i32_16x16x16_iu4_w32, pg_s32x2, "rdna3.m16n16k16", "4")
 PG_WMMA(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12, pg_f16x8, "rdna4.m16n16k16.f32.f16.f16")
 PG_WMMA(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12, pg_s16x8, "rdna4.m16n16k16.f32.bf16.bf16")
-PG_WMMA(__builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12, pg_s32x2, "rdna4.m16n16k16.f32.e4m3.e4m3")
-PG_WMMA(__builtin_amdgcn_wmma_f32_16x16x16_bf8_bf8_w32_gfx12, pg_s32x2, "rdna4.m16n16k16.f32.e5m2.e5m2")
-PG_WMMA(__builtin_amdgcn_wmma_f32_16x16x16_fp8_bf8_w32_gfx12, pg_s32x2, "rdna4.m16n16k16.f32.e4m3.e5m2")
-PG_WMMA(__builtin_amdgcn_wmma_f32_16x16x16_bf8_fp8_w32_gfx12, pg_s32x2, "rdna4.m16n16k16.f32.e5m2.e4m3")
 PG_INTEGER_WMMA(__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12, pg_s32x2, "rdna4.m16n16k16", "8")
 PG_INTEGER_WMMA(__builtin_amdgcn_wmma_i32_16x16x16_iu4_w32_gfx12, int, "rdna4.m16n16k16", "4")
 PG_INTEGER_WMMA(__builtin_amdgcn_wmma_i32_16x16x32_iu4_w32_gfx12, pg_s32x2, "rdna4.m16n16k32", "4")

@@ -36,5 +36,3 @@ PG_MMAC(__builtin_hcu_mmac_f32_16x16x8_tf32_lit_lts, pg_f32x4, pg_f32x2, "m16n16
 PG_MMAC(__builtin_hcu_mmac_16x16x8_f32_lit_lts, pg_f32x4, pg_f32x2, "m16n16k8.f32.f32.f32", 2)
 PG_MMAC(__builtin_hcu_mmac_i32_16x16x32_i8_lit_clamp_lts, pg_s32x4, pg_s32x2, "m16n16k32.s32.s8.s8", 3)
 PG_MMAC(__builtin_hcu_mmac_i32_16x16x32_u8_lit_clamp_lts, pg_s32x4, pg_s32x2, "m16n16k32.s32.u8.u8", 3)
-PG_MMAC(__builtin_hcu_mmac_f32_16x16x32_fp8_fp8_lit_lts, pg_f32x4, pg_s32x2, "m16n16k32.f32.e4m3.e4m3", 2)
-PG_MMAC(__builtin_hcu_mmac_f32_16x16x32_bf8_bf8_lit_lts, pg_f32x4, pg_s32x2, "m16n16k32.f32.e5m2.e5m2", 2)
