@@ -9,7 +9,7 @@ from support import ROOT, python
 
 PACKAGE = ROOT / "portable_gemm"
 FOLDERS = re.findall(r"(?m)^\| `(\w+)/`", (ROOT / "docs" / "architecture.md").read_text())
-ORDER = ["errors", "files", "resources", *FOLDERS, "onnx", "torch", "__main__"]
+ORDER = ["errors", "files", "resources", *FOLDERS, "hf", "onnx", "torch", "__main__"]
 
 
 def import_graph():

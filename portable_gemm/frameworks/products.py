@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from portable_gemm.ops import convolution
 from portable_gemm.ops.call import Call
+from portable_gemm.ops.coded import taken_apart
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
 from portable_gemm.planning.options import Keywords
 from portable_gemm.planning.problem import OUT
@@ -29,19 +30,19 @@ class Product(NamedTuple):
         return {name: array for name, array in named if array is not None}
 
     def mapped(self, change: Callable[[Any], Any]) -> "Product":
-        """With each array that is present changed."""
+        """With each array that is present changed. `change` gets a Quantized whole."""
         return self._replace(arrays=tuple(x if x is None else change(x) for x in self.arrays))
 
     def run(self, choice: Choice) -> Any:
         if self.operation in FORMS:
             return convolution.convolve(choice, self.arrays, self.for_convolution())
-        return dispatch(choice, *self._for_gemm())
+        return dispatch(choice, *self.for_gemm())
 
     def planned(self, choice: Choice) -> Call:
         """The call, compiled but not run."""
         if self.operation in FORMS:
             return convolution.find_convolution(choice, self.arrays, self.for_convolution())[0]
-        values, keywords = self._for_gemm()
+        values, keywords = self.for_gemm()
         return find_call(choice, made_plain(values, keywords), keywords)[0]
 
     def multiply_adds(self, result: Any) -> int:
@@ -53,7 +54,7 @@ class Product(NamedTuple):
     def for_convolution(self) -> convolution.Settings:
         return convolution.Settings(**self.settings, form=self.operation)
 
-    def _for_gemm(self) -> tuple[tuple[Any, ...], Keywords]:
+    def for_gemm(self) -> tuple[tuple[Any, ...], Keywords]:
         keywords = dict(self.settings)
         scalars = keywords.pop("alpha", 1), keywords.pop("beta", 1)
-        return (*self.arrays, None, *scalars), Keywords(**keywords)
+        return taken_apart((*self.arrays, None, *scalars), Keywords(**keywords))

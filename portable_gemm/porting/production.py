@@ -1,6 +1,8 @@
 """Compiles and measures a record's products, for `warm`, `profile` and `tune`."""
 
+import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from portable_gemm.arrays.views import untouched_array
@@ -9,6 +11,7 @@ from portable_gemm.description.values import format_shape
 from portable_gemm.errors import requiring
 from portable_gemm.ops.parallel import started
 from portable_gemm.porting.entries import RecordedProduct
+from portable_gemm.porting.quantised_layouts import is_quantised, made_with
 from portable_gemm.porting.recorder import kernel_name
 from portable_gemm.porting.records import Record
 from portable_gemm.porting.replay import failure_of, host_array, views_of
@@ -31,18 +34,20 @@ class RecordedWorkload(Workload):
         return f"{super().__str__()}{taps}" + f" ({calls} calls)" * (calls > 1)
 
 
-def planned_products(record: Record) -> list[Any]:
+def planned_products(record: Record, products: list[RecordedProduct]) -> list[Any]:
     """Compiles their kernels. Host arrays reach a GPU as dense copies, which may need others."""
     choice = current_choice()
     on_host = locate(choice).runtime.is_emulated or record.run.framework != "torch"
-    make = untouched_array if on_host else trials().device_array
-    with started(
-        lambda each: views_of(each).mapped(make).planned(choice), record.products
-    ) as calls:
+    make = partial(made_with, untouched_array if on_host else trials().device_array)
+    with started(lambda each: views_of(each).mapped(make).planned(choice), products) as calls:
         return [each.result() for each in calls]
 
 
 def workloads_of(record: Record) -> list[Workload]:
+    plain = [x for x in record.products if not any(map(is_quantised, x.layouts.values()))]
+    if left_out := len(record.products) - len(plain):
+        message = f"the record's {left_out} quantised products are neither timed nor tuned"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return [
         RecordedWorkload(
             (call.planned.rows or problem.m, problem.n, problem.k),
@@ -56,7 +61,7 @@ def workloads_of(record: Record) -> list[Workload]:
             recorded=recorded,
             has_fixed_tiles=not call.planned.kernel or call.planned.kernel.groups > 1,
         )
-        for recorded, call in zip(record.products, planned_products(record), strict=True)
+        for recorded, call in zip(plain, planned_products(record, plain), strict=True)
         if (problem := call.planned.problem) and not problem.is_empty and problem.k
     ]
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from portable_gemm.arrays.inputs import view_of
+from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.planning.launch import Launch
@@ -23,6 +24,7 @@ from portable_gemm.porting.entries import (
     RecordedProduct,
     Run,
 )
+from portable_gemm.porting.quantised_layouts import quantised_layout
 from portable_gemm.porting.records import Record
 from portable_gemm.porting.sampling import on_host, own_error, sample_places
 from portable_gemm.profiler.table import kernel_summary
@@ -174,5 +176,7 @@ def kernel_name(call: Any) -> str:
 
 
 def _layout(array: Any) -> Layout:
+    if isinstance(array, Quantized):
+        return quantised_layout(array)
     element, shape, strides, misalignment, _ = view_of("an operand", array)
     return Layout(element.name, list(shape), list(strides), misalignment * bool(math.prod(shape)))

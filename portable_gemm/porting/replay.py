@@ -14,6 +14,7 @@ from portable_gemm.frameworks.products import ARRAY_NAMES, Product
 from portable_gemm.planning.window import FORMS, Geometry
 from portable_gemm.porting.comparison import OWN_SHARE, TOLERANCES
 from portable_gemm.porting.entries import Layout, RecordedProduct
+from portable_gemm.porting.quantised_layouts import is_quantised, quantised_views
 from portable_gemm.porting.sampling import own_error
 from portable_gemm.runtime.selection import current_choice
 from portable_gemm.suite.memory import require_memory
@@ -59,7 +60,11 @@ def views_of(recorded: RecordedProduct) -> Product:
         raise ArgumentError(
             f"the record is damaged: it has an unknown kind of {printable(operation)!r}"
         )
-    return Product.of(operation, {x: view_of_layout(y) for x, y in layouts.items()}, settings)
+    views = {
+        name: quantised_views(x) if name in ("a", "b") and is_quantised(x) else view_of_layout(x)
+        for name, x in layouts.items()
+    }
+    return Product.of(operation, views, settings)
 
 
 def failure_of(product: Product) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from portable_gemm.arrays.quantised import Quantized, dequantize
 from portable_gemm.frameworks.products import Product
 from portable_gemm.lowering.arguments import Slide
 from portable_gemm.ops.convolution import Settings
@@ -28,6 +29,7 @@ def sample_places(size: int, count: int) -> Array:
 
 def on_host(array: Any) -> Array:
     """As a NumPy array with the same values."""
+    array = dequantize(array) if isinstance(array, Quantized) else array
     if hasattr(array, "detach"):
         array = array.detach().resolve_conj().resolve_neg().cpu()
         is_foreign = array.is_floating_point() and array.element_size() <= 2
@@ -57,7 +59,8 @@ def own_error(product: Product, result: Any) -> float | None:
     places = sample_places(got.size, CHECKED_ELEMENTS)
     if not got.size:
         return 0.0
-    first, second, addend, bias = product.mapped(on_host).arrays
+    arrays: list[Any] = [x if x is None else on_host(x) for x in product.arrays]
+    first, second, addend, bias = arrays
     at = np.unravel_index(places, got.shape or (1,))
 
     def picked(array: Array) -> Array:

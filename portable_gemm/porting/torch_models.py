@@ -10,7 +10,7 @@ import os
 import re
 import runpy
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_map
 
 from portable_gemm.errors import ArgumentError, model_faults, requiring
 from portable_gemm.files import note_input
+from portable_gemm.frameworks.hf.layer import QuantizedLinear
 from portable_gemm.frameworks.torch.unknown import tensor_leaves
 from portable_gemm.porting.hf_inputs import drawn_inputs
 from portable_gemm.porting.model_inputs import identity
@@ -30,7 +31,7 @@ _MODEL_FILES = (".json", ".py", ".safetensors", ".bin", ".txt", ".model")
 _MASKED = -1e9  # Or lower: what an additive mask holds.
 
 
-def prepared(request: Request, device: Any) -> tuple[Any, Any, str, str]:
+def prepared(request: Request, device: Any, is_native: bool) -> tuple[Any, Any, str, str]:
     """The copies, and then the hashes of the weights and of the inputs."""
     if not isinstance(request.model, torch.nn.Module):
         model, inputs = _load(request)
@@ -40,16 +41,50 @@ def prepared(request: Request, device: Any) -> tuple[Any, Any, str, str]:
         model, inputs = _copied(request.model), request.inputs
     inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
     # Before any conversion, so that records in different types are of one model.
-    hashes = identity(tensors_in(model.state_dict())), identity(tensors_in(inputs))
+    hashes = identity(_weights(model)), identity(tensors_in(inputs))
     dtype = request.dtype and getattr(torch, request.dtype.array_name)
     model = model.eval().to(device)
     if dtype:
-        stays_wide = _staying_in_f32(model, dtype)
-        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-            if tensor.is_floating_point() and not stays_wide.search(name):
-                tensor.data = _converted(tensor.data, dtype)
+        _convert(model, dtype)
+    if is_native:
+        model = _dequantised(model)
     inputs = tree_map(functools.partial(_placed, device=device, dtype=dtype), inputs)
     return model, inputs, *hashes
+
+
+def _weights(model: Any) -> Iterator[tuple[str, Any]]:
+    """Quantised ones by their values, one at a time, since their layout depends on the card."""
+    yield from tensors_in(model.state_dict())
+    for path, layer in _quantised_layers(model).items():
+        yield path, layer.dequantized()
+
+
+def _quantised_layers(model: Any) -> dict[str, QuantizedLinear]:
+    return {path: x for path, x in model.named_modules() if isinstance(x, QuantizedLinear)}
+
+
+def _convert(model: Any, dtype: Any) -> None:
+    stays_wide, quantised = _staying_in_f32(model, dtype), _quantised_layers(model)
+    for path, layer in quantised.items():
+        if not stays_wide.search(f"{path}.weight"):
+            layer.to(dtype)  # It leaves its scales as they are.
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        is_plain = name.rpartition(".")[0] not in quantised
+        if is_plain and tensor.is_floating_point() and not stays_wide.search(name):
+            tensor.data = _converted(tensor.data, dtype)
+
+
+def _dequantised(module: Any) -> Any:
+    """With plain layers, which PyTorch's own kernels can run."""
+    if not isinstance(module, QuantizedLinear):
+        for name, child in list(module.named_children()):
+            if _quantised_layers(child):
+                setattr(module, name, _dequantised(child))
+        return module
+    plain = torch.nn.Linear(module.in_features, module.out_features, device="meta")
+    plain.weight = torch.nn.Parameter(module.dequantized().to(module.weight.dtype))
+    plain.bias = module.bias
+    return plain.eval()
 
 
 def _load(request: Request) -> tuple[Any, Any]:
@@ -86,21 +121,13 @@ def _from_function(name: str, request: Request) -> tuple[Any, Any]:
 
 def _from_hub(name: str, trust: bool) -> Any:
     with requiring("hf"):
-        import transformers
+        from portable_gemm.frameworks.hf.loading import RemoteCodeError, load_model
 
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=trust)
-        # The class that it was saved from has its head, which AutoModel would drop.
-        saved_as = getattr(transformers, (config.architectures or [""])[0], None)
-        is_model = isinstance(saved_as, type) and issubclass(saved_as, transformers.PreTrainedModel)
-        loader: Any = saved_as if is_model else transformers.AutoModel
-        return loader.from_pretrained(name, trust_remote_code=trust).float()
-    except ValueError as error:
-        if "trust_remote_code" in str(error):
-            raise ArgumentError(
-                f"{name} comes with code of its own, which runs only with --trust-remote-code"
-            ) from None
-        raise
+        # Records of plain models with code of their own have always been of their AutoModel.
+        return load_model(name, {"trust_remote_code": trust}, keeps_remote_head=False).float()
+    except RemoteCodeError:
+        raise RemoteCodeError(name, "--trust-remote-code") from None
 
 
 def _copied(model: Any) -> Any:

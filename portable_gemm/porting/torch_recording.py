@@ -14,7 +14,7 @@ from portable_gemm.porting.request import MODEL_FAILED, Facts, Request
 from portable_gemm.porting.torch_models import prepared
 from portable_gemm.porting.torch_state import Noise, settings
 from portable_gemm.porting.torch_tracing import Tracer
-from portable_gemm.runtime.selection import locate
+from portable_gemm.runtime.selection import locate, use
 
 
 def record_torch(request: Request, scope: Scope, recorder: Recorder) -> Facts:
@@ -23,8 +23,9 @@ def record_torch(request: Request, scope: Scope, recorder: Recorder) -> Facts:
     tracer = Tracer(recorder, scope, noise)
     scope.observer = tracer.on_product
     with settings.held(allows_tf32, device), torch.no_grad():
-        with noise.as_default(device), model_faults("cannot prepare the model"):
-            model, inputs, weights_hash, inputs_hash = prepared(request, device)
+        place = use(*scope.choice or ())  # Quantised weights are laid out for their target.
+        with place, noise.as_default(device), model_faults("cannot prepare the model"):
+            model, inputs, weights_hash, inputs_hash = prepared(request, device, not scope.choice)
         with within(scope, is_shared=False), tracer.attached(model), model_faults(MODEL_FAILED):
             outputs = _called(model, inputs)
         with model_faults(MODEL_FAILED):

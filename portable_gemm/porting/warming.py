@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.products import Product
@@ -34,7 +35,7 @@ ROWS = (*ladder(False), *ladder(True))  # A layer's kernels may each serve only 
 def warm(record: Record) -> int:
     """Gives the number of kernels."""
     location = locate(current_choice())
-    plans = [call.planned.steps for call in planned_products(record)]
+    plans = [call.planned.steps for call in planned_products(record, record.products)]
     for recorded in record.products:
         plans += _other_plans(views_of(recorded), location)
     by_program: dict[Program, Any] = {
@@ -46,7 +47,8 @@ def warm(record: Record) -> int:
 
 def _other_plans(product: Product, location: Location) -> Iterator[Steps]:
     def with_result(views: tuple[Any, ...]) -> tuple[Any, ...]:
-        return *views, operation.result_view((*views, None), OUT)
+        inputs, parts = views[:OUT], views[OUT + 1 :]
+        return *inputs, operation.result_view((*inputs, None, *parts), OUT), *parts
 
     if product.operation != "gemm":
         operation: Any = Convolution(product.for_convolution())
@@ -56,11 +58,16 @@ def _other_plans(product: Product, location: Location) -> Iterator[Steps]:
             with contextlib.suppress(ArgumentError):  # The filter may not fit so small an image.
                 yield operation.plan(with_result(views), location).steps
         return
-    out_dtype, precision = map(product.settings.get, ("out_dtype", "precision"))
-    operation = Gemm(parse_options(None, out_dtype, precision, None, None))
-    yield operation.general_plan(with_result(product.arrays), location).steps
+
+    def plain(views: tuple[Any, ...]) -> tuple[Any, ...]:
+        """With a quantised operand's arrays each in a slot of its own."""
+        return with_result(product._replace(arrays=views).for_gemm()[0][:-2])
+
+    operation = Gemm(parse_options(*product.for_gemm()[1]))
+    if general := operation.general_plan(plain(product.arrays), location):
+        yield general.steps
     for views in _products(*product.arrays):
-        yield operation.plan(with_result(views), location).steps
+        yield operation.plan(plain(views), location).steps
 
 
 def _products(a: View, b: View, c: View | None, bias: View | None) -> Iterator[tuple[Any, ...]]:
@@ -68,6 +75,8 @@ def _products(a: View, b: View, c: View | None, bias: View | None) -> Iterator[t
         return
     k, n = b.shape[-2:]
     is_attention = len(b.shape) > 2  # A weight has no batch.
+    if isinstance(a, Quantized) or (is_attention and isinstance(b, Quantized)):
+        return  # Only a plain operand's rows can be changed.
     for size in LADDER if is_attention else sorted({*LADDER, *ROWS}):
         sizes = [(size, n, k)]
         if is_attention:  # Scores and values, for a whole prompt and then for one more token.

@@ -1,0 +1,1 @@
+"""Quantised Hugging Face checkpoints. `portable_gemm/hf.py` is the public face."""

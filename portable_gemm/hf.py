@@ -1,0 +1,23 @@
+"""Loads quantised Hugging Face checkpoints onto our kernels. See docs/checkpoints.md."""
+
+import os
+from typing import Any
+
+from portable_gemm.errors import ArgumentTypeError, model_faults, requiring
+
+with requiring("hf"):
+    from portable_gemm.frameworks.hf.loading import load_model
+
+__all__ = ["load"]
+
+
+def load(name_or_folder: str | os.PathLike[str], **options: Any) -> Any:
+    """What `from_pretrained` gives for the checkpoint's architecture, and with the same options.
+
+    Its quantised linear layers stay quantised, and run on our kernels.
+    """
+    if not isinstance(name_or_folder, (str, os.PathLike)):
+        raise ArgumentTypeError(f"load takes a name or a folder; got {name_or_folder!r}")
+    name = os.fspath(name_or_folder)
+    with model_faults(f"cannot load {name}"):
+        return load_model(name, options)
