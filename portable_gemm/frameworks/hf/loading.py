@@ -61,15 +61,16 @@ def _load_quantised(loader: Any, name: str, quantization: Config, options: Optio
                 name, quantization_config=own, **options | reporting
             )
         if not options.get("ignore_mismatched_sizes"):
-            _check_complete(report)
+            _check_complete(model, report)
     except ArgumentError as error:
         raise ArgumentError(f"cannot load {name}: {error}") from None
     return model, report
 
 
-def _check_complete(report: Mapping[str, Any]) -> None:
-    """transformers has filled any such tensor with random numbers."""
-    for key, stored, wanted in sorted(report["mismatched_keys"]):
+def _check_complete(model: Any, report: Mapping[str, Any]) -> None:
+    """transformers would go on, with random numbers for a tensor that it could not load."""
+    misshapen = *report["mismatched_keys"], *model.hf_quantizer.misshapen(model)
+    for key, stored, wanted in sorted(misshapen):
         shapes = f"{tuple(stored)}, but by the config it should have {tuple(wanted)}"
         raise ArgumentError(f"{key} has shape {shapes}")
     if missing := sorted(report["missing_keys"]):

@@ -48,9 +48,15 @@ class Quantizer(HfQuantizer):
         super().__init__(LoadedConfig(METHOD, config.checkpoint), pre_quantized=True)
         self._key_mapping = key_mapping
         self._waiting: list[Match] = []
+        self._shapes: dict[str, Any] = {}
 
     def is_serializable(self, *_given: Any, **_named: Any) -> bool:
         return False
+
+    def misshapen(self, model: Any) -> list[tuple[str, Any, Any]]:
+        """Given a quantiser, early versions of transformers 5 load a tensor of any shape."""
+        shapes = ((key, x.shape, self._shapes.get(key)) for key, x in model.named_parameters())
+        return [(key, own, wanted) for key, own, wanted in shapes if wanted not in (None, own)]
 
     def _process_model_before_weight_loading(
         self, model: Any, checkpoint_files: list[str], **_others: Any
@@ -59,6 +65,7 @@ class Quantizer(HfQuantizer):
         self._waiting = list(matches(model, stored_tensors(checkpoint_files), self._key_mapping))
         for match in self._waiting:
             _replace(model, match)
+        self._shapes = {key: x.shape for key, x in model.named_parameters()}
         others = model._keys_to_ignore_on_load_unexpected
         own = (pattern for match in self._waiting for pattern in _patterns(match))
         kind = set if isinstance(others, set) else list  # It differs between versions.
