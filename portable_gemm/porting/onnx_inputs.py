@@ -125,6 +125,8 @@ class _Drawer:
                 shape[1] = weight[1] * math.prod(x.i for x in node.attribute if x.name == "group")
             elif weight and node.op_type == "MatMul":
                 shape[len(axes) - 1] = weight[0]
+            elif weight and node.op_type == "MatMulNBits":
+                shape[len(axes) - 1] = next((x.i for x in node.attribute if x.name == "K"), 1)
         return tuple(shape)
 
     def _batch_axis(self, cache: str) -> int | None:

@@ -30,8 +30,9 @@ def record_onnx(request: Request, scope: Scope, recorder: Recorder) -> Facts:
     proto = load_model(request.model)
     with model_faults("cannot prepare the model"):
         _seed_noise(proto, request.seed)
-        inputs = drawn_inputs(proto, request) if request.inputs is None else request.inputs
+        _ask_for_full_accuracy(proto)
         model = Model(proto, scope)
+        inputs = drawn_inputs(proto, request) if request.inputs is None else request.inputs
     names = input_names(proto.graph)
     if not isinstance(inputs, Mapping) or not set(names) <= set(inputs):
         raise ArgumentError(f"the model needs inputs named {', '.join(names)}")
@@ -82,3 +83,12 @@ def _seed_noise(model: Any, seed: int) -> None:
                 own = zlib.crc32(f"{seed} {node.output[0]}".encode()) % 2**24  # Exact in f32.
                 attribute = onnx.helper.make_attribute("seed", own if is_dropout else float(own))
                 node.attribute.append(attribute)
+
+
+def _ask_for_full_accuracy(model: Any) -> None:
+    """Else ONNX Runtime may round activations to 8 bits, and a native record is no reference."""
+    for owner in (model.graph, *model.functions):
+        for node in with_inner_nodes(*owner.node):
+            for each in node.attribute if node.op_type == "MatMulNBits" else ():
+                if each.name == "accuracy_level":
+                    each.CopyFrom(onnx.helper.make_attribute(each.name, 0))

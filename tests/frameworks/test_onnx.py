@@ -127,8 +127,7 @@ def test_a_statically_quantised_model(tmp_path, form):
     onnx.save(network(17), tmp_path / "float.onnx")
     path, form = tmp_path / "quantised.onnx", quantization.QuantFormat[form]
     quantization.quantize_static(tmp_path / "float.onnx", path, reader, quant_format=form)
-    coverage = agreed(onnx.load(path), strict=False, x=x)
-    assert coverage.fraction == (form.name == "QDQ")
+    assert agreed(onnx.load(path), x=x).fraction == 1
 
 
 def test_what_the_optimiser_writes_is_ours(tmp_path):

@@ -10,6 +10,7 @@ from onnx_models import on_onnx_runtime
 import portable_gemm as pg
 
 pytestmark = pytest.mark.toolchain
+QUANTISED = "QLinearMatMul", "QLinearConv", "ConvInteger"
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,13 @@ def arrays_of(values):
 
 
 @pytest.mark.parametrize("target", ["gfx928", "sm75"])
-@pytest.mark.parametrize("operator", ["Gemm", "MatMul", "MatMulInteger", "Conv", "Einsum"])
+@pytest.mark.parametrize(
+    "operator",
+    [
+        *("Gemm", "MatMul", "MatMulInteger", "Conv", "Einsum"),
+        *(pytest.param(x, marks=pytest.mark.slow) for x in QUANTISED),
+    ],
+)
 def test_the_products(node_cases, launches, operator, target):
     from portable_gemm.onnx import prepare
 
@@ -38,7 +45,7 @@ def test_the_products(node_cases, launches, operator, target):
         for inputs, (wanted,) in case.data_sets:
             launches.clear()
             with pg.use(target=target):
-                (got,) = prepare(case.model, strict=True).run(inputs)
+                (got,) = prepare(case.model, strict=True).run(arrays_of(inputs))
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), case.name
             assert launches or not got.size or len(inputs) == 1 or not got.ndim, case.name
             np.testing.assert_allclose(got, wanted, case.rtol, 1e-6, err_msg=case.name)

@@ -3,13 +3,13 @@
 import math
 import string
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from portable_gemm.errors import ArgumentError
+from portable_gemm.frameworks.onnx.tensors import Array
 
-Array = np.ndarray[Any, Any]
 Label = str | int  # The axes of an ellipsis are numbered back from -1.
 
 

@@ -11,7 +11,8 @@ from portable_gemm.frameworks.onnx.products import OURS
 from portable_gemm.frameworks.onnx.runtime import with_inner_nodes
 
 _REASON = (
-    "only Gemm, MatMul, MatMulInteger, Einsum, Conv, ConvTranspose and fused forms are supported"
+    "only Gemm, MatMul, Einsum, Conv, ConvTranspose and their fused and quantised forms are "
+    "supported"
 )
 # Of ONNX Runtime's own operators: those that hold whole models.
 _OPAQUE = ("EPContext", "Snpe", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
@@ -30,12 +31,13 @@ def _recurrent(inputs: Any, _result: Any) -> int:
     return int(math.prod(inputs[0].shape[:2]) * (inputs[1].size + inputs[2].size))
 
 
-# From a standard node's inputs and its first result.
+# From a node's inputs and its first result.
 _MULTIPLY_ADDS: dict[str, Callable[[Any, Any], int]] = {
     **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matrices),
+    "MatMulNBits": lambda x, y: _matrices(x, y) if x[1].size else 0,  # Empty weights leave it out.
     **dict.fromkeys(("Conv", "ConvInteger", "DeformConv"), _convolution(1)),
     **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrent),
-    "Gemm": lambda x, y: x[0].size * y.shape[-1],
+    **dict.fromkeys(("Gemm", "QGemm"), lambda x, y: x[0].size * y.shape[-1]),
     "QLinearConv": _convolution(3),
     "ConvTranspose": lambda x, y: x[0].size * math.prod(x[1].shape[1:]),
     "Attention": lambda x, y: (x[0].size + y.size) * x[1].shape[-2],
@@ -64,7 +66,7 @@ def fallback_of(
     node: Any, inputs: Sequence[Any], results: Sequence[Any], refusal: str | None
 ) -> tuple[str, int]:
     """The reason, and the multiply-adds."""
-    if not node.domain and node.op_type in _MULTIPLY_ADDS:
+    if (not node.domain or is_ours(node)) and node.op_type in _MULTIPLY_ADDS:
         return refusal or _REASON, int(_MULTIPLY_ADDS[node.op_type](inputs, results[0]))
     sizes = (each.size for each in (*inputs, *results) if isinstance(each, np.ndarray))
     return refusal or UNKNOWN_REASON, largest_product(sizes)

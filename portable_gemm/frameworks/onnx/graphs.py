@@ -1,9 +1,11 @@
 """Runs a model: its products on our kernels, and the rest on ONNX Runtime."""
 
 import collections
+import contextlib
 import functools
 import graphlib
 import heapq
+import inspect
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,8 +30,11 @@ from portable_gemm.frameworks.onnx.runtime import (
     subgraphs,
     with_inner_nodes,
 )
+from portable_gemm.frameworks.onnx.tensors import MisfitError
+from portable_gemm.frameworks.onnx.weights import READ, Weight, weight_of
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import Scope
+from portable_gemm.runtime.selection import use
 
 Values = Mapping[str, Any]
 Listener = Callable[[Any, list[Any], list[Any]], None]  # Gets a node, its inputs and its results.
@@ -61,7 +66,8 @@ class Model:
         self.scope, self.functions = scope, list(model.functions)
         imports = {each.domain: each.version for each in model.opset_import}
         self.opsets = {"": onnx.defs.onnx_opset_version(), "com.microsoft": 1} | imports
-        self.graph = _Graph(model.graph, self)
+        with use(*(scope and scope.choice) or ()):  # Quantised weights are laid out for a target.
+            self.graph = _Graph(model.graph, self, {})
 
     def run(self, inputs: Values, listener: Listener | None = None) -> dict[str, Any]:
         """`listener` hears of each node of the main graph, and these then run one by one."""
@@ -71,13 +77,17 @@ class Model:
 
 
 class _Graph:
-    def __init__(self, graph: Any, model: Model) -> None:
+    def __init__(self, graph: Any, model: Model, outer_constants: Values) -> None:
         self.inputs, self.outputs = input_names(graph), [each.name for each in graph.output]
         self.stored = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
         self.stored |= {each.values.name: _dense(each) for each in graph.sparse_initializer}
         self._types = {each.name: each.type for each in graph.input}
-        self._nodes = _in_order([_Node(node, model) for node in graph.node])
-        self._segments = list(_segments(self._nodes, self.outputs, model))
+        constants = _constants(graph, self.stored, outer_constants)
+        self._nodes = _in_order([_Node(node, model, constants) for node in graph.node])
+        makers = {name: node for node in self._nodes for name in node.proto.output}
+        for node in self._nodes:
+            node.take_weight(constants, makers)
+        self._segments = list(_segments(_in_use(self._nodes, self.outputs), self.outputs, model))
 
     def run(self, inputs: Values, outer: Values, listener: Listener | None = None) -> list[Any]:
         declared = (name for name in inputs if name in self._types)
@@ -90,8 +100,8 @@ class _Graph:
             if listener:
                 ends = step.proto.input, step.proto.output
                 listener(step.proto, *([content_of(values.get(x)) for x in end] for end in ends))
-            for name in step.needs:
-                if last_users[name] is step and name not in self.outputs:
+            for name in (*step.needs, *(step.proto.output if listener else ())):
+                if last_users.get(name, step) is step and name not in self.outputs:
                     own.pop(name, None)
         return [_value(values, name, "an output") for name in self.outputs]
 
@@ -126,6 +136,29 @@ class _Segment:
         return own
 
 
+def _constants(graph: Any, stored: Values, outer: Values) -> dict[str, Any]:
+    """The values that no run can change. A stored one that is also an input is only a default."""
+    made = {name for node in graph.node for name in node.output}
+    found = {name: x for name, x in outer.items() if name not in made} | dict(stored)
+    for node in (each for each in graph.node if each.op_type == "Constant"):
+        tensors = (each.t for each in node.attribute if each.name == "value")
+        found.update(zip(node.output, map(numpy_helper.to_array, tensors), strict=False))
+    for each in graph.input:
+        found.pop(each.name, None)
+    return found
+
+
+def _in_use(nodes: list["_Node"], outputs: list[str]) -> list["_Node"]:
+    """Without those that dequantise a weight only for products that take it as it is."""
+    skipped = {each for node in nodes for each in node.skipped}
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if node not in skipped or needed.intersection(node.proto.output):
+            needed.update(node.needs)
+            kept.append(node)
+    return kept[::-1]
+
+
 def _segments(nodes: list["_Node"], outputs: list[str], model: Model) -> Iterator[Any]:
     runs = [list(run) for _, run in itertools.groupby(nodes, lambda node: node.has_products)]
     last_runs = {name: index for index, run in enumerate(runs) for x in run for name in x.needs}
@@ -139,44 +172,78 @@ def _segments(nodes: list["_Node"], outputs: list[str], model: Model) -> Iterato
 
 
 class _Node:
-    def __init__(self, node: Any, model: Model) -> None:
+    def __init__(self, node: Any, model: Model, constants: Values) -> None:
         self.proto, self._scope, self._label = node, model.scope or Scope(None), label_of(node)
         self.needs = _needs(node)
         outputs = list(filter(None, node.output))
         self._delegate = Delegate([node], outputs, model.opsets, model.functions)
         self.has_products = bool(model.scope) and may_hold_products(node)
         self._control_flow = self.has_products and control_flow(node, model.opsets[""])
-        is_read = self._control_flow or is_ours(node) or node.op_type == "Constant"
-        self._attributes = {x.name: _attribute(x, model) for x in node.attribute if is_read}
+        read = node.attribute if self._control_flow or is_ours(node) or node.op_type in READ else ()
+        self.attributes = {x.name: _attribute(x, model, constants) for x in read}
+        self._constant = {name: constants[name] for name in outputs if name in constants}
+        self._weight: Weight | None = None
+        self.skipped: list[_Node] = []  # Those that would dequantise its weight, in order.
+
+    def take_weight(self, constants: Values, makers: Mapping[str, "_Node"]) -> None:
+        """If it is constant and quantised. The node then needs its codes, and not its values."""
+        if self.has_products and is_ours(self.proto):
+            with self._named_in_errors():
+                self._weight = weight_of(self, constants, makers)
+        if self._weight and self._weight.skipped:
+            self.skipped = self._weight.skipped
+            others = (x for i, x in enumerate(self.proto.input) if i != self._weight.input)
+            self.needs = list(dict.fromkeys(filter(None, (*others, *self.skipped[0].needs))))
 
     def run(self, values: Values) -> dict[str, Any]:
+        if self.proto.op_type == "Constant" and self._constant:
+            return self._constant
         needed = {name: _value(values, name, self._label) for name in self.needs}
         inputs = [needed.get(name) for name in self.proto.input]
-        if self.proto.op_type == "Constant" and "value" in self._attributes:
-            return {self.proto.output[0]: self._attributes["value"]}
         results, refusal = None, None
         if self._control_flow:
             results = self._control_flow(inputs, **self._with_bodies(needed))
         elif self.has_products and is_ours(self.proto):
             try:
-                operator = OURS[self.proto.domain, self.proto.op_type]
-                results = [operator(self._multiply, *inputs, **self._attributes)]
+                with self._named_in_errors():
+                    results = [self._on_our_kernels(inputs)]
+            except MisfitError:  # ONNX Runtime does not check all that it reads.
+                raise
             except (ArgumentError, ArgumentTypeError) as error:
                 refusal = str(error)
         # A native run has only watched the products so far: its values are ONNX Runtime's own.
         if results is not None and self._scope.choice:
             return {name: x for name, x in zip(self.proto.output, results, strict=False) if name}
-        theirs = self._delegate.run(needed)
+        for node in self.skipped:
+            needed |= node.run(needed)
+        theirs = self._delegate.run({name: needed[name] for name in _needs(self.proto)})
         if results is None and self.has_products and not self._control_flow:
+            inputs = [needed.get(name) for name in self.proto.input]
             reason, multiply_adds = fallback_of(self.proto, inputs, list(theirs.values()), refusal)
             if multiply_adds:
                 self._scope.fall_back(self.proto.op_type, reason, multiply_adds, may_raise=True)
         return theirs
 
+    def _on_our_kernels(self, inputs: list[Any]) -> Any:
+        operator = OURS[self.proto.domain, self.proto.op_type]
+        try:
+            inspect.signature(operator).bind(self._multiply, *inputs, **self.attributes)
+        except TypeError as error:
+            raise MisfitError(f"its inputs or attributes are not the operator's: {error}") from None
+        inputs = self._weight.among(inputs) if self._weight else inputs
+        return operator(self._multiply, *inputs, **self.attributes)
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MisfitError as error:
+            raise MisfitError(f"the node {self._label} is invalid: {error}") from None
+
     def _with_bodies(self, outer: Values) -> dict[str, Any]:
         return {
             name: functools.partial(x.run_as_body, outer) if isinstance(x, _Graph) else x
-            for name, x in self._attributes.items()
+            for name, x in self.attributes.items()
         }
 
     def _multiply(self, product: Product) -> Any:
@@ -230,11 +297,9 @@ def _value(values: Values, name: str, user: str) -> Any:
     return values[name]
 
 
-def _attribute(attribute: Any, model: Model) -> Any:
+def _attribute(attribute: Any, model: Model, constants: Values) -> Any:
     if attribute.HasField("g"):
-        return _Graph(attribute.g, model)
-    if attribute.HasField("t"):
-        return numpy_helper.to_array(attribute.t)
+        return _Graph(attribute.g, model, constants)
     value = helper.get_attribute_value(attribute)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
