@@ -34,7 +34,7 @@ def nbits(bits=4, block=32, zeros=None, groups=None, n=10, k=150, dtype=np.float
         zero = (zero + 3 * normal(n, count)).astype(dtype) if zeros == "fractions" else zero
         given = packed(zero, bits) if zeros == "packed" else zero.astype(dtype)
     random, group = np.random.default_rng(0), np.arange(k) // block
-    group = {"even": random.permutation(group), "uneven": random.integers(1, count, k)}.get(
+    group = {"even": random.permutation(group), "uneven": random.integers(count > 1, count, k)}.get(
         groups, group
     )
     values = (q.reshape(n, -1)[:, :k] - zero[:, group].astype(float)) * scale[:, group]

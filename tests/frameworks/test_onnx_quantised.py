@@ -1,7 +1,6 @@
 """Quantised ONNX models, with ONNX Runtime as the oracle."""
 
 import itertools
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -105,7 +104,7 @@ def agreed(model, inputs, slack=2e-5, **settings):
 NBITS = [
     *({"bits": bits, "zeros": zeros} for bits in (2, 4, 8) for zeros in (None, "packed")),
     *({"zeros": zeros} for zeros in ("whole", "fractions")),
-    *({"groups": x, "zeros": y} for x in ("even", "uneven") for y in ("packed", "fractions")),
+    *({"groups": x, "zeros": y} for x in ("even", "uneven") for y in (None, "fractions")),
     {"block": 16, "k": 48, "n": 1, "zeros": "packed"},
     {"block": 256},
 ]
@@ -116,6 +115,17 @@ def test_matmul_nbits(either_way, form):
     inputs, attributes, _ = nbits(**form)
     x, bias = f32(2, 3, attributes["K"]), f32(attributes["N"])
     assert agreed(*one_node("MatMulNBits", x, *inputs, bias, **attributes)).fraction == 1
+
+
+def test_g_idx_with_packed_zeros(either_way):
+    """ONNX Runtime 1.32 ignores them there, so it is given the same zeros as floats."""
+    from portable_gemm.onnx import run_model
+
+    ours, theirs = (
+        one_node("MatMulNBits", f32(3, 150), *inputs, **attributes)
+        for inputs, attributes, _ in (nbits(zeros=x, groups="even") for x in ("packed", "whole"))
+    )
+    np.testing.assert_allclose(run_model(*ours)[0], on_onnx_runtime(*theirs)[0], 0, 1e-4)
 
 
 @pytest.mark.parametrize("shape", [(150,), (0, 150), (2, 1, 2, 150)])
@@ -136,8 +146,10 @@ def test_matmul_nbits_on_a_kernel(launches, delegated):
 @pytest.mark.parametrize("precision", ["tf32", "tf32x3", "f16"])
 def test_a_precision(precision):
     inputs, attributes, _ = nbits(zeros="fractions")
-    with pg.use(target="sm80"):
-        agreed(*one_node("MatMulNBits", f32(3, 150), *inputs, **attributes), 4e-3, precision=precision)
+    with pg.use(target="gfx942"):
+        agreed(
+            *one_node("MatMulNBits", f32(3, 150), *inputs, **attributes), 4e-3, precision=precision
+        )
 
 
 def dequantised(product, shape, x_shape, dtype, scale_shape, attributes="", has_zero=True):
@@ -379,16 +391,29 @@ def test_scales_that_do_not_fit_are_refused_before_a_run(grain, shape, message):
 def test_a_fallback_has_its_reason_and_its_size():
     from portable_gemm.onnx import prepare
 
+    one, zero = np.array(1, "f4"), np.array(0, "u1")
+    x, w = codes(1, 2, 3, 3, 3, 3, dtype="u1"), codes(5, 2, 2, 2, 2, 2, dtype="u1")
+    model, inputs = one_node("QLinearConv", x, one, zero, w, one, zero, one, zero)
+    with pytest.warns(RuntimeWarning, match="QLinearConv did not run"):
+        (prepared := prepare(model)).run(inputs)
+    reason = "4-D convolution is not supported"
+    assert prepared.coverage.fallbacks == [("QLinearConv", reason, 1, 5 * 16 * 32)]
+    with pytest.raises(pg.Error, match=f"QLinearConv would not run.*{reason}"):
+        prepare(model, strict=True).run(inputs)
+
+
+@pytest.mark.filterwarnings("ignore:ONNX Runtime has no kernel")
+def test_what_nothing_can_run_gives_our_reason_too():
+    from portable_gemm.onnx import run_model
+
     one, zero = np.array(1, "f4"), np.zeros((), FP8[0])
     a, b = normal(2, 4, dtype=FP8[0]), normal(4, 3, dtype=FP8[0])
-    model, inputs = one_node("QLinearMatMul", a, one, zero, b, one, zero, one, zero)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        (prepared := prepare(model)).run(inputs)
-        with pytest.raises(pg.Error, match="QLinearMatMul would not run.*fp8"):
-            prepare(model, strict=True).run(inputs)
-    reason = "its fp8 forms are not supported"
-    assert prepared.coverage.fallbacks == [("QLinearMatMul", reason, 1, 24)]
+    case = one_node("QLinearMatMul", a, one, zero, b, one, zero, one, zero)
+    with pytest.raises(pg.Error, match=r"\(layer\) failed.*its fp8 forms are not supported"):
+        run_model(*case)
+    inputs, attributes, _ = nbits(bits=3)
+    with pytest.raises(pg.Error, match=r"(?s)\(layer\) failed.*2, 4 or 8 bits; these have 3"):
+        run_model(*one_node("MatMulNBits", f32(3, 150), *inputs, **attributes))
 
 
 NETWORK = """g (float[2,3,6,6] x) => (float[2,12] y) {
@@ -465,7 +490,9 @@ def test_on_the_card(tmp_path, name):
 
 
 @slow
-@pytest.mark.parametrize("name", ["nbits", "nbits, HQQ", "nbits, QDQ", "static", "static, QDQ", "dynamic"])
+@pytest.mark.parametrize(
+    "name", ["nbits", "nbits, HQQ", "nbits, QDQ", "static", "static, QDQ", "dynamic"]
+)
 def test_port_and_compare(tmp_path, command, name):
     path = quantised_network(tmp_path, name, **{"accuracy_level": 4} if name == "nbits" else {})
     native, ours = porting.port(path, backend="native"), porting.port(path, strict=True)

@@ -1,4 +1,4 @@
-"""ONNX's quantised operators against their definitions. It needs no onnx, so any card can run it."""
+"""ONNX's quantised operators against their definitions. These run where onnx is missing too."""
 
 import itertools
 

@@ -174,7 +174,7 @@ def _segments(nodes: list["_Node"], outputs: list[str], model: Model) -> Iterato
 class _Node:
     def __init__(self, node: Any, model: Model, constants: Values) -> None:
         self.proto, self._scope, self._label = node, model.scope or Scope(None), label_of(node)
-        self.needs = _needs(node)
+        self.needs = self._own_needs = _needs(node)
         outputs = list(filter(None, node.output))
         self._delegate = Delegate([node], outputs, model.opsets, model.functions)
         self.has_products = bool(model.scope) and may_hold_products(node)
@@ -216,13 +216,21 @@ class _Node:
             return {name: x for name, x in zip(self.proto.output, results, strict=False) if name}
         for node in self.skipped:
             needed |= node.run(needed)
-        theirs = self._delegate.run({name: needed[name] for name in _needs(self.proto)})
+        theirs = self._delegated(needed, refusal)
         if results is None and self.has_products and not self._control_flow:
             inputs = [needed.get(name) for name in self.proto.input]
             reason, multiply_adds = fallback_of(self.proto, inputs, list(theirs.values()), refusal)
             if multiply_adds:
                 self._scope.fall_back(self.proto.op_type, reason, multiply_adds, may_raise=True)
         return theirs
+
+    def _delegated(self, values: Values, refusal: str | None) -> dict[str, Any]:
+        try:
+            return self._delegate.run({name: values[name] for name in self._own_needs})
+        except ArgumentError as error:
+            if refusal:
+                raise ArgumentError(f"{error} Nor can our kernels run it: {refusal}") from error
+            raise
 
     def _on_our_kernels(self, inputs: list[Any]) -> Any:
         operator = OURS[self.proto.domain, self.proto.op_type]
