@@ -244,7 +244,8 @@ def test_other_users_of_a_dequantised_weight(on_numpy):
 
 def test_weights_in_constant_nodes_and_outside_a_branch(on_numpy, delegated):
     text = """s = Constant<value=float{0.5}>()
-        y = If<then_branch = yes () => (float[3,6] p) { w = DequantizeLinear(q, s) p = MatMul(x, w) },
+        y = If<then_branch = yes () => (float[3,6] p) {
+                   w = DequantizeLinear(q, s) p = MatMul(x, w) },
                else_branch = no () => (float[3,40] n) { n = Neg(x) }>(flag)"""
     inputs = {"x": f32(3, 40), "flag": np.array(True)}
     agreed(model_of(text, inputs, q=codes(40, 6, dtype="i1")), inputs)
