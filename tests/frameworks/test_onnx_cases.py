@@ -51,6 +51,26 @@ def test_the_products(node_cases, launches, operator, target):
             np.testing.assert_allclose(got, wanted, case.rtol, 1e-6, err_msg=case.name)
 
 
+def test_what_dequantize_linear_gives_as_a_quantized(node_cases):
+    import onnx
+
+    from portable_gemm.frameworks.onnx.dequantising import as_quantized
+
+    compared = set()
+    for case in node_cases:
+        if [x.op_type for x in case.model.graph.node] == ["DequantizeLinear"]:
+            attributes = case.model.graph.node[0].attribute
+            given = {x.name: onnx.helper.get_attribute_value(x) for x in attributes}
+            (x, *others), (wanted,) = map(arrays_of, case.data_sets[0])
+            others = map(np.asarray, others)
+            given["axis"] = given.get("axis", 1) if x.ndim > 1 else -1
+            if (q := as_quantized(given, -2, np.atleast_2d(x), *others)) is not None:
+                got = pg.dequantize(q).astype(wanted.dtype).reshape(x.shape)
+                np.testing.assert_array_equal(got, wanted, case.name)
+                compared.add(x.dtype.name)
+    assert compared >= {"uint8", "int4", "uint4", "float8_e4m3fn", "float8_e5m2"}
+
+
 def assert_alike(got, wanted, name):
     if isinstance(wanted, list):
         for each in zip(got, wanted, strict=True):

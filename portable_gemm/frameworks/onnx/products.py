@@ -43,7 +43,8 @@ def _matmul(multiply: Multiply, a: Array, b: Array) -> Array:
 
 def _gemm(multiply: Multiply, a: Array, b: Array, c: Array | None = None, **given: Any) -> Array:
     activate = _activation(given)
-    a = a.T if given.get("transA") else a
+    if given.get("transA"):
+        a = a.swapaxes(-1, -2) if len(a.shape) > 2 else a.T
     b = b.T if given.get("transB") else b
     scalars = {name: float(given.get(name, 1)) for name in ("alpha", "beta")}
     return activate(multiply(Product("gemm", (a, b, c, None), scalars)))
