@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from measurements import TARGETS, Timing, read
 
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.planning import cost
 from portable_gemm.planning.cost import Constants, Size
 from portable_gemm.planning.problem import planned_alike

@@ -3,8 +3,8 @@
 import re
 
 from portable_gemm.description.elements import OPERAND_TYPES
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import Target, builtin_targets, find_target
 from portable_gemm.description.typing_rules import default_result
 from portable_gemm.description.values import format_shape
@@ -28,13 +28,22 @@ def cell(a: str, b: str, result: str, accumulator: str | None, target: Target) -
     return f"{family} {format_shape(warp.nominal_shape or warp.shape)}" + ", wgmma" * bool(more)
 
 
+def fp8_cell(target: Target) -> str:
+    rows = [each for each in target.instructions if each.is_fp8]
+    if not rows:
+        return "as f16"
+    family = re.split(r"[._]", rows[0].name)[0]
+    return f"{family} {format_shape(rows[0].shape)}" * bool(rows[0].a) or family
+
+
 def table() -> str:
     """Targets that fare alike share a line, and types that do a column."""
     types = [(x.name, x.name, x.name, default_result(x).name, None) for x in OPERAND_TYPES]
     types += [(f"{a} by {b}", a, b, "s32", None) for a, b in (("s8", "u8"), ("s4", "u4"))]
     types += [("f16, f16 sums", "f16", "f16", "f16", "f16")]
     targets = [find_target(name) for name in sorted(builtin_targets(), key=in_order)]
-    columns = alike({label: [cell(*each, x) for x in targets] for label, *each in types})
+    cells = {label: [cell(*each, x) for x in targets] for label, *each in types}
+    columns = alike(cells | {"fp8": [fp8_cell(x) for x in targets]})
     rows = alike({x.name: [each[i] for each in columns.values()] for i, x in enumerate(targets)})
     lines = [["Target", *columns], ["---"] * (len(columns) + 1)]
     lines += [[names, *cells] for names, cells in rows.items()]

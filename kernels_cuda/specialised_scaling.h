@@ -90,6 +90,12 @@ struct ScalingLoop {
   static constexpr int UNITS = Sums::BANDS * A::MEMBERS, IN_UNIT = P::B::MEMBERS * Sums::IN_BAND;
   static constexpr int STEPS = P::GROUP / Mma::K;
 
+  // What wgmma reads and writes, until it is waited for.
+  struct Group {
+    typename Mma::Left a[STEPS];
+    typename Mma::Sum sums[IN_UNIT];
+  };
+
   // Calls visit(index in the unit, plane, i, j, e) for each of a unit's sums.
   template <class Visit>
   static PG_DEVICE void for_each_sum(int unit, Visit visit) {
@@ -99,10 +105,10 @@ struct ScalingLoop {
     }
   }
 
-  static PG_DEVICE void start_group(typename Mma::Sum (&group)[IN_UNIT], const Held& held,
-                                       StageAddress<P> stage, int unit, u32 k, Turns<P>& turns) {
+  static PG_DEVICE void start_group(Group& group, const Held& held, StageAddress<P> stage, int unit,
+                                    u32 k, Turns<P>& turns) {
     const int member = unit % A::MEMBERS, band = unit / A::MEMBERS;
-    typename Mma::Left a[STEPS];
+    auto& a = group.a;
     PG_UNROLL for (int i = 0; i < STEPS; ++i) {
       if constexpr (A::IS_STREAMED) {
         a[i] = typename Feed::Decoded{held.weights, k}.input(member, band, i);
@@ -114,7 +120,7 @@ struct ScalingLoop {
     turns.wait();
     begin_multiplies();
     PG_UNROLL for (int i = 0; i < STEPS; ++i) {
-      Mma::multiply(group, a[i], describe<typename P::B>(stage.b, 0, k + i * Mma::K), i > 0);
+      Mma::multiply(group.sums, a[i], describe<typename P::B>(stage.b, 0, k + i * Mma::K), i > 0);
       if (i == larger(0, STEPS - 3)) turns.pass();  // The next one takes a while to wake.
     }
     commit_multiplies();
@@ -127,7 +133,7 @@ struct ScalingLoop {
     sums = {};
     if (!steps) return;
     Feed feed(args, work, row, thread);
-    typename Mma::Sum group[IN_UNIT] = {};
+    Group group = {};
     PG_ROLLED for (; steps > 0; --steps, ring.advance()) {
       Held now;
       if (A::IS_STREAMED) now = feed.take();
@@ -138,10 +144,10 @@ struct ScalingLoop {
         start_group(group, now, stage, unit, k, turns);
         if (!A::IS_STREAMED && turn == 0) now = feed.take();  // While the tensor cores work.
         wait_for_multiplies<0>();
-        PG_UNROLL for (auto& sum : group) pin(sum);
+        PG_UNROLL for (auto& sum : group.sums) pin(sum);
         if (turn + 1 == STEP / P::GROUP * UNITS) release<P>(ring.stage, thread % WAVE);
         for_each_sum(unit, [&](int at, int plane, int i, int j, int e) {
-          sums.registers[unit * IN_UNIT + at] += f32(group[at]) * now.scales.at(plane, i, j, e, k);
+          sums.registers[unit * IN_UNIT + at] += f32(group.sums[at]) * now.scales.at(plane, i, j, e, k);
         });
       }
     }

@@ -1,4 +1,4 @@
-"""Loads quantised Hugging Face checkpoints onto our kernels. See docs/checkpoints.md."""
+"""Loads quantised Hugging Face checkpoints onto our kernels. See docs/quantised.md."""
 
 import os
 from typing import Any

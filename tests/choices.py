@@ -2,7 +2,7 @@
 
 from portable_gemm.arrays.views import dense_view
 from portable_gemm.description.elements import F16
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.values import ceil_div
 from portable_gemm.planning.cost import Size, best_slices
 from portable_gemm.planning.options import Options

@@ -11,8 +11,9 @@ from portable_gemm.description.elements import (
     OPERAND_TYPES,
 )
 from portable_gemm.description.expression import Expression
+from portable_gemm.description.fitting import fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import VECTOR_BYTES, fit, gains_from_f16
+from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
 from portable_gemm.description.tracing import activate, epilogue
 from portable_gemm.lowering.coded_registers import blocks_by_registers, needed_registers

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from portable_gemm.cli.common import BackendOption, TargetOption
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import read_kernel_file
-from portable_gemm.description.schedule import Schedule, fit
+from portable_gemm.description.schedule import Schedule
 from portable_gemm.files import require_writable, write_output
 from portable_gemm.lowering.source import ENTRY, lower_gemm
 from portable_gemm.runtime.selection import current_choice, locate, use, vendor_compiler

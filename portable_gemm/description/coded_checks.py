@@ -1,18 +1,14 @@
 """What a kernel for quantised operands needs, beyond what any kernel does."""
 
-from typing import TYPE_CHECKING
-
 from portable_gemm.description.codings import QUARTERS, STEP
 from portable_gemm.description.elements import F32
 from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.lanes import bits
+from portable_gemm.description.schedule import Schedule
 from portable_gemm.errors import UnsupportedError
 
-if TYPE_CHECKING:
-    from portable_gemm.description.schedule import Schedule
 
-
-def check_coded(schedule: "Schedule") -> None:
+def check_coded(schedule: Schedule) -> None:
     kernel = schedule.kernel
     if not schedule.codings[not schedule.swapped]:
         raise UnsupportedError(f"a kernel with a coding for a needs one for b; got {kernel}")
@@ -21,7 +17,7 @@ def check_coded(schedule: "Schedule") -> None:
         raise UnsupportedError(f"a kernel with codings needs {' and '.join(unmet)}; got {kernel}")
 
 
-def _of_operands(schedule: "Schedule") -> dict[str, bool]:
+def _of_operands(schedule: Schedule) -> dict[str, bool]:
     a, b, instruction = schedule.a, schedule.b, schedule.instruction
     is_along_k = (a.layout, b.layout) == ("row", "column")
     needs = {"kind 'plain', a row-major a and a column-major b": is_along_k}
@@ -41,7 +37,7 @@ def _of_operands(schedule: "Schedule") -> dict[str, bool]:
     }
 
 
-def _of_blocks(schedule: "Schedule") -> dict[str, bool]:
+def _of_blocks(schedule: Schedule) -> dict[str, bool]:
     blocks = [each.block for each in schedule.codings if each]
     weights, group = schedule.codings[not schedule.swapped], schedule.group or STEP
     runs = QUARTERS * weights.run if weights and schedule.streamed is not None else 1
@@ -54,7 +50,7 @@ def _of_blocks(schedule: "Schedule") -> dict[str, bool]:
     }
 
 
-def _of_loop(schedule: "Schedule") -> dict[str, bool]:
+def _of_loop(schedule: Schedule) -> dict[str, bool]:
     kernel, weights = schedule.kernel, schedule.codings[not schedule.swapped]
     needs = {
         f"kind 'plain' and a warp k of {STEP}": kernel.kind == "plain" and kernel.warp[2] == STEP,

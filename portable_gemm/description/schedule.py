@@ -1,15 +1,14 @@
-"""A kernel fitted to a target: its instruction, its sizes, and whether it can run at all."""
+"""A kernel on a target: its instruction, and all the sizes that follow."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import gcd, prod
 from typing import NamedTuple
 
-from portable_gemm.description.coded_checks import check_coded
 from portable_gemm.description.codings import STEP, Coding
-from portable_gemm.description.elements import BF16, F16, S8, S32, TF32, ElementType, Operand
+from portable_gemm.description.elements import TF32, ElementType, Operand
 from portable_gemm.description.formats import Format, format_of
-from portable_gemm.description.instruction import WARPGROUP_THREADS, Instruction, simt_instructions
+from portable_gemm.description.instruction import WARPGROUP_THREADS, Instruction
 from portable_gemm.description.kernel import (
     Kernel,
     accumulator_type,
@@ -17,18 +16,14 @@ from portable_gemm.description.kernel import (
     compute_type,
     operand_type,
     operands,
-    transposed,
 )
 from portable_gemm.description.lanes import Bit, LaneLayout, bits
 from portable_gemm.description.target import Target
-from portable_gemm.description.typing_rules import multiplied_type
-from portable_gemm.description.values import format_shape, power_of_two_factor
-from portable_gemm.errors import UnsupportedError
+from portable_gemm.description.values import power_of_two_factor
 
 VECTOR_BYTES = 16  # The widest access that one lane can make.
 HALF_VECTOR_BYTES = 8  # What a pixel of a stem's image takes.
 LINE_BYTES = 128  # One pass over the shared-memory banks, and the span of a swizzle.
-MAX_SUMS_PER_LANE = 512  # Far past any register file; this only bounds the compile time.
 
 # The specialised pipeline's epilogue: each warp stores its rows through two buffers, in turn.
 STORE_ROWS = 16
@@ -353,207 +348,6 @@ class Schedule:
         return end + VECTOR_BYTES * (end > start)  # Decoders' tables end in a flag.
 
 
-@functools.lru_cache(maxsize=1024)
-def fit(kernel: Kernel, target: Target) -> Schedule:
-    """The schedule of `kernel` on `target`, or an `UnsupportedError` with the numbers."""
-    schedule = unchecked_schedule(kernel, target)
-    if schedule.specialised:
-        _check_specialised_tiles(schedule)
-    else:
-        _check_warp_tiles(schedule)
-    if schedule.instruction.is_opaque:
-        _check_opaque(schedule)
-    if any(schedule.codings):
-        check_coded(schedule)
-    _check_limits(schedule)
-    return schedule
-
-
-@functools.lru_cache(maxsize=64)
-def unchecked_schedule(kernel: Kernel, target: Target) -> Schedule:
-    """It has its instruction, but the target may have no room for its tiles."""
-    if swapped := kernel.swap_operands:
-        kernel = transposed(kernel)
-    a, b, _ = operands(kernel)
-    if kernel.pipeline == "specialised" and a.type.size != 2 and a.interleave == b.interleave == 1:
-        # Only 16-bit operands can be transposed on the way, so the others are repacked along k.
-        kernel = replace(kernel, a=f"{a.type}:row", b=f"{b.type}:column")
-    if kernel.precision == "f16" and a.type is BF16 and not gains_from_f16(kernel, target):
-        kernel = replace(kernel, precision=None, converts_first=False)
-    if kernel.converts_first:
-        kernel = _on_converted_copies(kernel)
-    return Schedule(kernel, target, _choose_instruction(kernel, target), swapped)
-
-
-def _on_converted_copies(kernel: Kernel) -> Kernel:
-    """They are aligned and run along k, whatever the operands do."""
-    whole, result = VECTOR_BYTES // BF16.size, operands(kernel)[2].type
-    is_narrow = kernel.alignment and kernel.alignment[2] * result.size < VECTOR_BYTES
-    alignment = (whole, whole, kernel.alignment[2]) if kernel.alignment and is_narrow else None
-    return replace(kernel, a="bf16:row", b="bf16:column", alignment=alignment)
-
-
-@functools.lru_cache(maxsize=1024)
-def deepest(kernel: Kernel, most_stages: int, target: Target) -> tuple[Kernel, ...]:
-    """The kernel with as many stages as the target has room for, if it runs there at all."""
-    for stages in range(most_stages, 0, -1):
-        try:
-            fit(deep := replace(kernel, stages=stages), target)
-        except UnsupportedError:
-            continue
-        return (deep,)
-    return ()
-
-
 def least_lean_access(kernel: Kernel) -> int:
     """In bytes. Narrower accesses to an operand take too many registers for large tiles."""
     return HALF_VECTOR_BYTES if kernel.kind == "convolution" else VECTOR_BYTES
-
-
-def gains_from_f16(kernel: Kernel, target: Target) -> bool:
-    """Whether bf16 operands would reach the matrix units only as f16."""
-    types = {each.a_type for each in target.instructions if each.op_class == "tensorop"}
-    may_scale = kernel.kind != "planar" and kernel.op_class != "simt"
-    return operand_type(kernel) is BF16 and F16 in types and BF16 not in types and may_scale
-
-
-def multiplied_as(kernel: Kernel, operand: Operand) -> ElementType:
-    found = format_of(operand.type, operand_type(kernel), kernel.precision)
-    return found.decoded if found else multiplied_type(operand.type, kernel.precision)
-
-
-def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
-    a, b = (multiplied_as(kernel, operand) for operand in operands(kernel)[:2])
-    sums = S32 if a is S8 and any(codings(kernel)) else accumulator_type(kernel)
-    if kernel.precision == "tf32x3" and any(i.a_type is TF32 for i in target.instructions):
-        a = b = TF32
-    matrix = [i for i in target.instructions if (i.a_type, i.b_type, i.accumulator) == (a, b, sums)]
-    matrix.sort(key=lambda instruction: _unsuitability(instruction, kernel))
-    offered = [*matrix, *simt_instructions(target.wave_size, sums, *operands(kernel))]
-    offered = [i for i in offered if i.pipeline == kernel.pipeline]
-    wanted = [i for i in offered if _is_asked_for(i, kernel)]
-    if not wanted:
-        asked = [kernel.op_class, kernel.instruction and format_shape(kernel.instruction)]
-        shapes = (f"{format_shape(i.nominal_shape or i.shape)} ({i.op_class})" for i in offered)
-        others = ", ".join(dict.fromkeys(shapes))
-        raise UnsupportedError(
-            f"{target.name} has no {''.join(f'{word} ' for word in asked if word)}instruction "
-            f"for {a} by {b} in the {kernel.pipeline} pipeline"
-            + (f"; it has {others}" if others else "")
-        )
-    # Never drop from the matrix units to SIMT unasked: a tile that fits none of them is refused.
-    same_class = [i for i in wanted if i.op_class == wanted[0].op_class]
-    best = next((i for i in same_class if _divides(i, kernel)), None)
-    if best is None:
-        raise UnsupportedError(
-            f"the warp tile {format_shape(kernel.warp)} must be a multiple of "
-            f"{format_shape(same_class[-1].shape)}, {target.name}'s instruction for {a}"
-            + "; op_class 'simt' takes smaller tiles"
-            * (wanted[0].op_class == "tensorop")
-        )
-    return best
-
-
-def _unsuitability(instruction: Instruction, kernel: Kernel) -> tuple[bool, int]:
-    """The preferred shape comes first, then forms whose registers run as the operands do."""
-    shape = instruction.nominal_shape or instruction.shape
-    a, b, _ = operands(kernel)
-    against_the_grain = sum(
-        (layout.element[0].axis == "k") != k_major
-        for layout, k_major in ((instruction.a, a.row_major), (instruction.b, not b.row_major))
-        if layout and layout.element and instruction.nominal_shape
-    )
-    return kernel.preferred_instruction not in (None, shape), against_the_grain
-
-
-def _is_asked_for(instruction: Instruction, kernel: Kernel) -> bool:
-    m, _, k = instruction.shape
-    shapes = [None, instruction.shape, instruction.nominal_shape]
-    if instruction.pipeline == "specialised":
-        shapes.append((m, kernel.warp[1], k))  # One instruction spans the consumer's width.
-    classes = [instruction.op_class] if instruction.is_opaque else [instruction.op_class, None]
-    return kernel.op_class in classes and kernel.instruction in shapes
-
-
-def _divides(instruction: Instruction, kernel: Kernel) -> bool:
-    return all(w % i == 0 for w, i in zip(kernel.warp, instruction.shape, strict=True))
-
-
-def _check_warp_tiles(schedule: Schedule) -> None:
-    """The swizzle works on 16-byte pieces of eight rows, which two warps must not share."""
-    (m, n, k), warp = schedule.warp, schedule.kernel.warp
-    interleave = max(operand.interleave for operand in operands(schedule.kernel))
-    step = max(8, interleave)
-    steps = step, step, step * schedule.element.per_unit
-    if any(extent % multiple for extent, multiple in zip(warp, steps, strict=True)):
-        raise UnsupportedError(
-            f"the warp tile {format_shape(warp)} must be a multiple of {format_shape(steps)}"
-        )
-    for name, operand, rows, columns in (("a", schedule.a, m, k), ("b", schedule.b, k, n)):
-        row_bytes = (columns if operand.row_major else rows) * schedule.shared_type(operand).size
-        if row_bytes % VECTOR_BYTES:
-            raise UnsupportedError(
-                f"the warp tile {format_shape(warp)} spans {row_bytes} contiguous bytes of {name}; "
-                f"that must be a multiple of {VECTOR_BYTES}"
-            )
-
-
-def _check_opaque(schedule: Schedule) -> None:
-    start, _, end = schedule.table_offsets
-    if schedule.planes > 1 or end > start:
-        raise UnsupportedError(
-            "wmma does not say where a lane's sums lie, so it takes no pair, no planar matrices "
-            "and no bf16 as f16; op_class 'tensorop' uses the same units"
-        )
-
-
-def _check_specialised_tiles(schedule: Schedule) -> None:
-    kernel = schedule.kernel
-    line = LINE_BYTES // schedule.a.type.size
-    m, n, k = kernel.threadblock
-    line = STEP if any(schedule.codings) else line
-    # Blocks of a cluster each load whole groups of 8 rows, and integers skip some widths.
-    step = max(8 * kernel.cluster[0], 8 if schedule.a.type.is_float else 16)
-    step = line if schedule.b.row_major else step
-    # Three consumers have fewer registers each, and three passes keep two sets of sums.
-    most_sums = (128 if schedule.consumers < 3 else 96) >> schedule.three_passes
-    most_n = 256 // schedule.members[1]
-    needs = {
-        f"a threadblock k of {line}": k == line,
-        f"a threadblock n that is a multiple of {step}, up to {most_n}": n % step == 0
-        and n <= most_n,
-        "a threadblock m of at most 256": m <= 256,
-        "one to three consumers, stacked along m": schedule.warps <= (3, 1, 1)
-        and schedule.warps[1:] == (1, 1),
-        "the whole tile in one consumer, for ping_pong": not kernel.ping_pong
-        or m == kernel.warp[0],
-        f"at most {most_sums} sums in each thread": schedule.sums_per_lane <= most_sums,
-        "a precision other than f16": kernel.precision != "f16",
-        "operands of one width": schedule.a.type.bits == schedule.b.type.bits,
-        "kind 'plain', or a 16-bit convolution whose cluster lies along m": kernel.kind == "plain"
-        or (kernel.kind == "convolution" and schedule.a.type.size == 2 and kernel.cluster[1] == 1),
-        "no interleaved layout": all(operand.interleave == 1 for operand in operands(kernel)),
-        "at least 2 stages": kernel.stages >= 2,
-        "a and b aligned to 16 bytes": min(schedule.alignment[:2]) * schedule.a.type.size == 16,
-    }
-    if unmet := [need for need, holds in needs.items() if not holds]:
-        raise UnsupportedError(
-            f"the specialised pipeline needs {' and '.join(unmet)}; got {kernel}"
-        )
-
-
-def _check_limits(schedule: Schedule) -> None:
-    target = schedule.target
-    for what, needed, limit in (
-        ("bytes of shared memory", schedule.shared_bytes, target.shared_memory),
-        ("threads in a block", schedule.threads, target.max_threads),
-    ):
-        if needed > limit:
-            raise UnsupportedError(
-                f"the kernel needs {needed:,} {what}; {target.name} has {limit:,}"
-            )
-    if schedule.sums_per_lane > MAX_SUMS_PER_LANE:
-        raise UnsupportedError(
-            f"the kernel needs {schedule.sums_per_lane:,} registers in each lane for its sums; "
-            f"{target.name} has {target.registers}"
-        )

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from portable_gemm.description.elements import COMPLEX_OF
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel, accumulator_type, compute_type, operands
-from portable_gemm.description.schedule import VECTOR_BYTES, fit
+from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target, builtin_targets, find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.library.names import Layout, NumericType, OpClass

@@ -4,7 +4,7 @@ The warp loop's speed hangs on how many blocks share a processor, and a compiler
 registers that it may. So such a kernel is told its share, which the planner then knows too.
 """
 
-from portable_gemm.description.codings import STEP, Coding
+from portable_gemm.description.codings import SCALE_TYPES, STEP, Coding
 from portable_gemm.description.schedule import Schedule
 from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.fragments import plan_loads
@@ -21,7 +21,7 @@ def needed_registers(schedule: Schedule) -> float:
     if schedule.specialised:
         units = schedule.warp[0] // schedule.instruction.shape[0] * schedule.members[0]
         # Decoded weights, or else scales as they come from other lanes.
-        in_use = held / 2 if schedule.streamed is None else schedule.group // 4
+        in_use = held if schedule.streamed is None else schedule.group // 4
         return sums + sums / units + held + in_use
     copies = schedule.stage_bytes / schedule.threads / WORD_BYTES
     copies /= 2 if schedule.copies_asynchronously else 1  # Then only their addresses.
@@ -56,7 +56,9 @@ def _held(schedule: Schedule, is_b: int, coding: Coding) -> float:
     rows = tiles << sum(bit.axis == "mn"[is_b] for bit in instruction.c.element)
     rows = rows if coding.block_rows % schedule.warp[is_b] else 1
     if coding.block:
-        total += rows * (0.5 + in_step)
+        # Several scales are held as they are stored, and the compiler converts most of them early.
+        words = SCALE_TYPES[coding.scale].size / WORD_BYTES
+        total += rows * (0.5 + (in_step * (0.75 + words) if in_step > 1 else 1))
     if not schedule.specialised:  # There, those of whole rows are loaded after the loop.
         total += rows / 2 * ((bool(coding.scale) and not coding.block) + coding.has_tensor_scale)
     return total

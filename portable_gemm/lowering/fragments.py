@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from portable_gemm.description.codings import QUARTERS, STEP
 from portable_gemm.description.elements import ElementType, Operand
+from portable_gemm.description.fitting import multiplied_as
 from portable_gemm.description.lanes import Bit, LaneLayout, bits, log2
-from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule, multiplied_as
+from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule
 from portable_gemm.description.values import power_of_two_factor
 
 MAX_STEPS = 4  # More would only cost registers.

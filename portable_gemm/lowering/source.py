@@ -10,6 +10,7 @@ from math import prod
 
 from portable_gemm.description.codings import Coding
 from portable_gemm.description.elements import F32, ElementType
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.instruction import Instruction, simt_instruction
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import (
@@ -18,7 +19,6 @@ from portable_gemm.description.schedule import (
     VECTOR_BYTES,
     Run,
     Schedule,
-    fit,
 )
 from portable_gemm.description.signature import Signature
 from portable_gemm.description.target import FEATURES, Target, find_target

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from portable_gemm.description.elements import B1, BF16, CF32, F16, F32, S32, U32, Operand
+from portable_gemm.description.fitting import deepest, fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel, may_convert_first, operand_type, operands
-from portable_gemm.description.schedule import deepest, fit, gains_from_f16, least_lean_access
+from portable_gemm.description.schedule import least_lean_access
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError

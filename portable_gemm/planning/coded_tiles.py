@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from portable_gemm.description.codings import STEP
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel, operand_type
-from portable_gemm.description.schedule import Schedule, fit
+from portable_gemm.description.schedule import Schedule
 from portable_gemm.description.target import Target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.planning.occupancy import has_enough_registers

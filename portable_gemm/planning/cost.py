@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from portable_gemm.description.codings import STEP
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule, fit
+from portable_gemm.description.schedule import LINE_BYTES, VECTOR_BYTES, Schedule
 from portable_gemm.description.target import Target
 from portable_gemm.planning.occupancy import resident_blocks
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from portable_gemm.description.elements import Operand
 from portable_gemm.description.epilogue import PER_COLUMN
+from portable_gemm.description.fitting import fit, unchecked_schedule
 from portable_gemm.description.kernel import Kernel, changed
-from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule, fit, unchecked_schedule
+from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import default_accumulator
 from portable_gemm.description.values import ceil_div

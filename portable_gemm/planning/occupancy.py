@@ -11,8 +11,12 @@ BOOKKEEPING_REGISTERS = 32  # Addresses and counters.
 DECODER_REGISTERS = 32  # For one that looks up each row in a table.
 PATCH_REGISTERS = 8  # For finding a tap.
 NARROW_WAVE_REGISTERS = 32  # LLVM takes so many more for a Radeon's loop that works ahead.
+TRANSPOSING_REGISTERS = 24  # Seen on Blackwell, with two stages and neither operand along k.
 RESERVED_BYTES = 1024  # Of shared memory, by the driver for each block, from Ampere on.
 CONSUMER_REGISTERS = (232, 232, 152)  # With one to three, as specialised_loop.h shares them out.
+CODED_RESERVE = (
+    20  # The estimate for a quantised kernel that takes all there are is this uncertain.
+)
 SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in another block.
 
 
@@ -22,7 +26,7 @@ def has_enough_registers(schedule: Schedule) -> bool:
         most = (
             CONSUMER_REGISTERS[schedule.consumers - 1]
             if schedule.specialised
-            else most_registers(schedule)
+            else most_registers(schedule) - CODED_RESERVE
         )
         return needed_registers(schedule) <= most
     sums, copies, fragments = _contents(schedule)
@@ -32,6 +36,8 @@ def has_enough_registers(schedule: Schedule) -> bool:
     if "load_matrix" not in schedule.target.features:
         needed += fragments / 4  # Each vector has an address of its own.
         needed += 2 * _half_empty_registers(schedule) if schedule.is_lean else 0
+    if schedule.copies_asynchronously and schedule.kernel.stages == 2:
+        needed += TRANSPOSING_REGISTERS * (schedule.b.row_major and not schedule.a.row_major)
     is_narrow_hip = schedule.target.language == "hip" and schedule.target.wave_size < 64
     needed += NARROW_WAVE_REGISTERS * (is_narrow_hip and not schedule.is_bulky)
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.

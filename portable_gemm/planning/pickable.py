@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from portable_gemm.description.codings import CODE_FORMATS, Coding
 from portable_gemm.description.elements import BF16, CF32, F16, F32, F64, TF32, ElementType, Operand
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import default_result
 from portable_gemm.errors import UnsupportedError

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from portable_gemm.description.elements import F32, ElementType, Operand
 from portable_gemm.description.epilogue import result_names
+from portable_gemm.description.fitting import deepest, fit
 from portable_gemm.description.kernel import Kernel, changed, expression_of, operands
 from portable_gemm.description.schedule import (
     HALF_VECTOR_BYTES,
@@ -12,8 +13,6 @@ from portable_gemm.description.schedule import (
     VECTOR_BYTES,
     Run,
     Schedule,
-    deepest,
-    fit,
 )
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from portable_gemm.description.codings import HALVES, STEP, Coding
 from portable_gemm.description.elements import BF16, E4M3_FNUZ, F16, F32, ElementType, Operand
+from portable_gemm.description.fitting import fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel, changed, codings, operands
-from portable_gemm.description.schedule import VECTOR_BYTES, fit, gains_from_f16
+from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError, ArgumentTypeError

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from portable_gemm.description.elements import Operand
+from portable_gemm.description.fitting import fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import fit, gains_from_f16
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.planning.alignment import Allowances, allowances, narrowed

@@ -9,14 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from portable_gemm.description.fitting import deepest, fit, unchecked_schedule
 from portable_gemm.description.kernel import Kernel, operands
-from portable_gemm.description.schedule import (
-    BARRIER_BYTES,
-    LINE_BYTES,
-    deepest,
-    fit,
-    unchecked_schedule,
-)
+from portable_gemm.description.schedule import BARRIER_BYTES, LINE_BYTES
 from portable_gemm.description.target import Target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.planning.occupancy import RESERVED_BYTES, has_enough_registers

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import format_shape
 from portable_gemm.errors import ArgumentError, Error

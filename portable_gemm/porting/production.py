@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from portable_gemm.arrays.views import untouched_array
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.values import format_shape
 from portable_gemm.errors import requiring
 from portable_gemm.ops.parallel import started

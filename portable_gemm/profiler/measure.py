@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from portable_gemm.arrays.views import dense_view, untouched_array
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel
-from portable_gemm.description.schedule import Schedule, fit
+from portable_gemm.description.schedule import Schedule
 from portable_gemm.errors import requiring
 from portable_gemm.ops.gemm import plan
 from portable_gemm.ops.parallel import started

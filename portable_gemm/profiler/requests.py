@@ -8,8 +8,8 @@ from typing import Any
 
 from portable_gemm import library
 from portable_gemm.description.elements import F16, Operand, parse_operand
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import Kernel, operands, parse_op_class, parse_precision
-from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import parse_activation
 from portable_gemm.description.values import parse_count, parse_number

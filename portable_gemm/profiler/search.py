@@ -5,8 +5,9 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
+from portable_gemm.description.fitting import deepest, fit
 from portable_gemm.description.kernel import Kernel, changed, operands
-from portable_gemm.description.schedule import VECTOR_BYTES, deepest, fit
+from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
 from portable_gemm.errors import BackendError, UnsupportedError
 from portable_gemm.ops.parallel import started

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.description.elements import COMPLEX_OF, F16, ElementType
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.kernel import (
     Kernel,
     accumulator_type,
@@ -15,7 +16,6 @@ from portable_gemm.description.kernel import (
     compute_type,
     operands,
 )
-from portable_gemm.description.schedule import fit
 from portable_gemm.description.typing_rules import multiplied_type
 from portable_gemm.runtime.emulator import watching
 from portable_gemm.runtime.selection import current_choice, locate

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import Target
 from portable_gemm.errors import Error, UnsupportedError
 from portable_gemm.files import require_writable, write_output

@@ -14,7 +14,7 @@ from pickable import pickable_kernels, pickable_quantised_kernels
 from support import ALL_TARGETS, BF16, ROOT, kernel
 
 import portable_gemm as pg
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import CompileError, UnsupportedError
 from portable_gemm.lowering.source import (

@@ -5,7 +5,7 @@ import pytest
 from support import ALL_TARGETS, kernel
 
 import portable_gemm as pg
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import builtin_targets, find_target
 
 

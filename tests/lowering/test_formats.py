@@ -1,4 +1,4 @@
-"""A weight format that the package does not have takes one row and one decoder."""
+"""A format that the package does not have takes one row and one decoder."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import pytest
 from support import kernel, normal
 
 import portable_gemm as pg
-from portable_gemm.description import formats
+from portable_gemm.description import codings, formats
 from portable_gemm.description.elements import F16, S8, U4
 from portable_gemm.description.target import find_target
 from portable_gemm.lowering import source
@@ -61,6 +61,32 @@ def test_eight_bit_weights_by_rows(centred):
     with pg.use(target="sm75"):
         got = pg.gemm(x, codes)
     np.testing.assert_allclose(got, x.astype(float) @ codes, rtol=2e-3, atol=1e-2)
+
+
+SQUARES = """
+template <class Coding>
+struct Squares {
+  static constexpr int BITS = 4;
+
+  template <class T>
+  static PG_DEVICE Pack<T, 2> two(u32 word, int pair, int) {
+    const u32 low = word >> 4 * pair & 15, high = word >> 4 * pair + 16 & 15;
+    const f32 values[] = {f32(low * low), f32(high * high)};
+    return convert_all<T, 2>(values);
+  }
+};"""
+
+
+@pytest.mark.parametrize("decoder, target", [("squares", "sm75"), ("lookup", "gfx928")])
+def test_a_quantised_format(monkeypatch, decoder, target):
+    row = codings.CodeFormat(decoder, decoder, tuple(code**2 for code in range(16)), cost=3)
+    monkeypatch.setitem(codings.CODE_FORMATS, decoder, row)
+    usual = source._device_text
+    monkeypatch.setattr(source, "_device_text", lambda *x: SQUARES if "squares" in x else usual(*x))
+    x, w = normal(5, 200), np.random.default_rng(0).integers(0, 16, (70, 200)) ** 2 / 4
+    with pg.use(target=target):
+        got = pg.gemm(x, pg.quantize(w, decoder).T, out_dtype="f32")
+    np.testing.assert_allclose(got, x.astype(float) @ w.T, atol=1e-3)
 
 
 def test_without_the_row_it_is_refused():

@@ -8,8 +8,8 @@ import pytest
 from support import ALL_TARGETS
 
 import portable_gemm as pg
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.lanes import LaneLayout
-from portable_gemm.description.schedule import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.lowering.fragments import plan_loads, sides
 

@@ -8,7 +8,7 @@ import pytest
 from support import CUDA_TARGETS, HIP_TARGETS, kernel, normal
 
 import portable_gemm as pg
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.lowering.arguments import PRODUCT
 from portable_gemm.lowering.source import WARP_TILES, Program, assemble

@@ -11,7 +11,7 @@ import cupy
 from support import whole
 
 import portable_gemm as pg
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.ops.parallel import started

@@ -8,7 +8,7 @@ import pytest
 from choices import LEAST_FILLING, chosen, launch_for, problem, slices_of
 
 from portable_gemm.description.elements import CF32, F16, F32, F64
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.planning.cost import Model, Size

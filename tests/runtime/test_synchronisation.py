@@ -16,6 +16,8 @@ WIDE = HOPPER | {"c": "f32:row", "threadblock": (64, 128, 64), "warp": (64, 128,
 F32 = {"a": "f32:row", "b": "f32:column", "c": "f32:row", "precision": "tf32x3"}
 AS_F16 = {"a": "bf16:row", "b": "bf16:column", "c": "f32:row", "precision": "f16"}
 SPLIT = {"split_k_mode": "parallel_serial"}
+CODED = {"b_coding": "int4 scales=f32 block=1x0 run=2", "swap_operands": True}
+HOPPER_CODED = CODED | HOPPER | {"threadblock": (128, 64, 128), "warp": (64, 64, 128)}
 # A target, and what sets the kernel apart.
 KERNELS = {
     "warp": ("gfx928", {}),
@@ -32,6 +34,8 @@ KERNELS = {
     "ping-pong": ("sm90", HOPPER | {"ping_pong": True}),
     "hopper split": ("sm90", HOPPER | SPLIT),
     "three passes": ("sm90", HOPPER | F32 | {"threadblock": (64, 64, 32), "warp": (64, 64, 32)}),
+    "decoding": ("sm90", CODED | {"threadblock": (64, 16, 256), "warp": (32, 16, 128)}),
+    "hopper decoding": ("sm90", HOPPER_CODED),
 }
 # For each file, its calls of this kind in order, with a kernel that needs each.
 SYNCHRONISING = re.compile(
@@ -52,6 +56,25 @@ CALLS = {
         ("block_barrier", "split"),
         ("block_barrier", "split"),
         ("wait_for_earlier_kernels", "async"),
+    ],
+    "portable_gemm/device/kernels/quantised_loop.h": [
+        (name, "decoding")
+        for name in (
+            "commit_copies",
+            "wait_for_earlier_kernels",
+            "wait_for_copies",
+            "block_barrier",
+            "wait_for_copies",
+        )
+    ],
+    "kernels_cuda/specialised_scaling.h": [
+        ("wait_for_phase", None),  # Consumers take turns only for speed.
+        ("arrive", "hopper decoding"),
+        ("begin_multiplies", "hopper decoding"),
+        ("commit_multiplies", "hopper decoding"),
+        ("wait_for_phase", "hopper decoding"),
+        ("wait_for_multiplies", "hopper decoding"),
+        ("release", "hopper decoding"),
     ],
     "portable_gemm/device/tiles/warp_store.h": [("block_barrier", "warp")] * 2,
     "portable_gemm/device/decoders/row_scaled.h": [("block_barrier", "scaled")] * 2,
@@ -95,6 +118,7 @@ CALLS = {
         ("meet", "hopper"),
     ],
     "kernels_cuda/specialised_store.h": [
+        *[("warp_barrier", "hopper decoding")] * 2,
         ("wait_for_stores", "hopper"),
         ("warp_barrier", "hopper"),
         ("fence_for_tma", "hopper"),
@@ -123,6 +147,9 @@ def is_right(changes):
         with watching(reverse_waves=reverse, check_fences=True):
             if chosen.kind == "planar":
                 got = pg.gemm_planar((a, a), (b, 0 * b), **settings)[1]
+            elif chosen.b_coding:
+                q = pg.Quantized("int4", b.T + 8, np.ones(384))
+                got = pg.gemm(a, q.T, **settings)
             else:
                 got = pg.gemm(a, b, **settings)
         if not np.array_equal(got, product(a, b)):
@@ -168,7 +195,8 @@ def test_the_kernels_pass_as_they_are(name):
             marks=[pytest.mark.slow] * (i % 6 > 0),
         )
         for path, calls in CALLS.items()
-        for i, (name, _) in enumerate(calls)
+        for i, (name, kernel_name) in enumerate(calls)
+        if kernel_name
     ],
 )
 def test_one_that_is_missing_is_noticed(path, index):

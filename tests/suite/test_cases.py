@@ -7,7 +7,7 @@ from planting import planted
 from support import ALL_TARGETS, ON_HOPPER, ROOT
 
 import portable_gemm as pg
-from portable_gemm.description.schedule import fit
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.runtime.selection import current_choice, locate
