@@ -39,7 +39,7 @@ class Scope:
         return self.precision if self.precision != "ieee" and str(dtype).endswith(served) else None
 
     def with_precision(self, product: Product) -> Product:
-        if not self.precision_for(product.arrays[0].dtype):
+        if not self.precision_for(getattr(product.arrays[0], "dtype", None)):  # Codes have none.
             return product
         return product._replace(settings=product.settings | {"precision": self.precision})
 
