@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from portable_gemm.arrays.quantised import Quantized
+from portable_gemm.description.codings import PARTS
 from portable_gemm.description.epilogue import input_names
 from portable_gemm.description.expression import Expression, activation_expression
 from portable_gemm.errors import ArgumentError
@@ -17,6 +19,7 @@ from portable_gemm.ops.call import Operation
 from portable_gemm.ops.product_sets import SET
 from portable_gemm.ops.pytorch.bilinear import Bilinear, Convolutions, Matrices
 from portable_gemm.ops.pytorch.settings import from_text
+from portable_gemm.planning.coded import OPERANDS, part_names
 from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, extra_slots, is_pair
 from portable_gemm.planning.options import Keywords, Options, parse_options
 from portable_gemm.planning.problem import BIAS, A, B, C
@@ -85,6 +88,22 @@ class Definition(ABC):
 
     def operand_slots(self, values: Values) -> set[int]:
         return {slot for term in self.terms(values) if term.slots[1:] for slot in term.slots}
+
+    def parts(self, values: Values) -> dict[str, Any]:
+        """By name, what the quantised operands have besides their codes."""
+        names = part_names(self.options.encodings)
+        return dict(zip(names, values[-2 - len(names) : -2], strict=True))
+
+    def put_together(self, values: Values) -> list[Any]:
+        """With a Quantized in the place of each operand's codes."""
+        whole, parts = list(values), iter(self.parts(values).values())
+        for slot, encoding in zip(OPERANDS.values(), self.options.encodings, strict=False):
+            if encoding:
+                arrays = values[slot], *itertools.islice(parts, len(PARTS))
+                # It lasts for one call, and measuring it would make each wait for the device.
+                known = encoding._replace(fits_f16=bool(encoding.fits_f16))
+                whole[slot] = Quantized.holding(known, arrays)
+        return whole
 
 
 def _refuse_conjugates(conjugate: Sequence[bool]) -> None:

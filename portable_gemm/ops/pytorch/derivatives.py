@@ -13,7 +13,7 @@ from portable_gemm.ops.pytorch.slopes import Slopes, total
 
 class Derivatives:
     def __init__(self, definition: Definition, values: Values, multiply: Multiply) -> None:
-        self._definition, self._values = definition, values
+        self._definition, self._values = definition, definition.put_together(values)
         self._bilinear, self._expression = definition.bilinear(multiply), definition.expression
         self._applications = definition.applications(values)
 

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 import portable_gemm
+from portable_gemm.arrays.quantised import Quantized
+from portable_gemm.description.codings import Coding, Encoding
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.tracing import Epilogue, epilogue_with_key
@@ -23,9 +25,10 @@ def captured(
     """A graph holds only tensors and constants. Dynamo guards each constant that is read here."""
     first = (given or tuple(named.values()))[0]
     first = first[0] if isinstance(first, (list, tuple)) and first else first
+    first = first.arrays[0] if isinstance(first, Quantized) else first
     if given and not isinstance(first, torch.Tensor):
         return outside_the_graph(function, *given, **named)
-    constants = dict(named)
+    constants = {key: _as_data(value) for key, value in named.items()}
     if (epilogue := named.get("epilogue")) is not None:
         if not isinstance(epilogue, Epilogue):
             return an_epilogue_needs_its_decorator_to_be_compiled(function, *given, **named)
@@ -33,7 +36,30 @@ def captured(
     if isinstance(kernel := named.get("kernel"), Kernel):
         fields = {field: getattr(kernel, field) for field in _KERNEL_FIELDS}
         constants["kernel"] = {**fields, "epilogue": kernel.epilogue and (*kernel.epilogue,)}
-    return _in_graph(name, given, constants)
+    return _in_graph(name, tuple([_as_data(x) for x in given]), constants)
+
+
+def _as_data(value: Any) -> Any:
+    """A Quantized becomes a mapping, also within a pair."""
+    if isinstance(value, (list, tuple)) and any(isinstance(x, Quantized) for x in value):
+        return {"members": [_as_data(x) for x in value]}
+    if not isinstance(value, Quantized):
+        return value
+    coding, *rest = value.encoding
+    return {"coding": [*coding], "encoding": rest, "arrays": [*value.arrays]}
+
+
+def _from_data(value: Any) -> Any:
+    if isinstance(value, dict) and "members" in value:
+        return tuple(map(_from_data, value["members"]))
+    if not (isinstance(value, dict) and "coding" in value):
+        return value
+    # Dynamo may have made a size symbolic. A kernel needs the number, and this guards it.
+    coding, rest = (
+        [int(x) if isinstance(x, torch.SymInt) else x for x in value[key]]
+        for key in ("coding", "encoding")
+    )
+    return Quantized.holding(Encoding(Coding(*coding), *rest), value["arrays"])
 
 
 @torch.compiler.allow_in_graph
@@ -47,7 +73,8 @@ def _call(name: str, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
     if isinstance(fields := named.get("kernel"), dict):
         epilogue = fields["epilogue"] and Expression(*fields["epilogue"])
         named["kernel"] = Kernel(**{**fields, "epilogue": epilogue})
-    return getattr(portable_gemm, name)(*given, **named)
+    named = {key: _from_data(value) for key, value in named.items()}
+    return getattr(portable_gemm, name)(*map(_from_data, given), **named)
 
 
 @torch.compiler.disable

@@ -66,7 +66,11 @@ def _remember(ctx: Any, name: str, given: Arguments) -> list[Tensor]:
             raise ArgumentError(
                 f"{scalar_name} needs a gradient, which gemm does not give; scale a instead"
             )
-    defined(name, given.settings).bilinear(apply)  # What has no gradients is refused now.
+    definition = defined(name, given.settings)
+    definition.bilinear(apply)  # What has no gradients is refused now.
+    for part, array in definition.parts(values).items():
+        if array is not None and array.requires_grad:
+            raise ArgumentError(f"gemm gives no gradient for {part}; detach that tensor")
     ctx.name, ctx.given, ctx.choice = name, given._replace(tensors=[]), choice_for(values[0])
     values[-2:] = [x.clone() if isinstance(x, Tensor) else x for x in values[-2:]]
     return as_arguments(values, "").tensors
@@ -131,6 +135,9 @@ class _Transformable(torch.autograd.Function):
         of_values = values_of(tangents, [None] * len(ctx.given.numbers), ctx.given.slots)
         if any(x is not None for x in of_values[-2:]):
             raise ArgumentError("alpha and beta cannot have tangents; scale a or c instead")
+        for part, tangent in defined(ctx.name, ctx.given.settings).parts(of_values).items():
+            if tangent is not None:
+                raise ArgumentError(f"{part} cannot have a tangent")
         # PyTorch turns forward mode off here, so an outer level would take these for constants.
         with pinned(ctx.choice), forward_ad._set_fwd_grad_enabled(True):
             primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]

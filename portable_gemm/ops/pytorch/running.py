@@ -46,10 +46,17 @@ def for_backward_pass(choice: Choice, a: Any, b: Any) -> tuple[Any, Any]:
 
     Gradients in f16 are often subnormal, and a model that loses them does not converge.
     """
-    return (a.bfloat16(), b.bfloat16()) if flushes_subnormals(choice, a) else (a, b)
+    if not (flushes_subnormals(choice, a) or flushes_subnormals(choice, b)):
+        return a, b
+    a, b = (x.bfloat16() if _is_f16(x) else x for x in (a, b))  # Codes stay as they are.
+    return a, b
+
+
+def _is_f16(operand: Any) -> bool:
+    return isinstance(operand, torch.Tensor) and operand.dtype == torch.float16
 
 
 def flushes_subnormals(choice: Choice, operand: Any) -> bool:
-    if operand.dtype != torch.float16:
+    if not _is_f16(operand):
         return False
     return Place(choice, "a", [operand]).location.target.flushes_subnormals

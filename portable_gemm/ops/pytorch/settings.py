@@ -6,6 +6,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from portable_gemm.description.codings import Encoding, read_coding
 from portable_gemm.description.elements import parse_type
 from portable_gemm.description.expression import Expression, parse_expression
 from portable_gemm.description.kernel import Kernel
@@ -16,6 +17,8 @@ def as_text(settings: Mapping[str, Any]) -> str:
     given = {name: value for name, value in settings.items() if value is not None}
     if "out_dtype" in given:
         given["out_dtype"] = _type_names(given["out_dtype"])
+    if encodings := given.pop("encodings", ()):
+        given["encodings"] = [x and (str(x.coding), *x[1:]) for x in encodings]
     return json.dumps(given, default=_as_data, separators=(",", ":"))
 
 
@@ -37,6 +40,8 @@ def from_text(text: str) -> dict[str, Any]:
     settings: dict[str, Any] = json.loads(text, object_hook=_read_mapping)
     if isinstance(settings.get("kernel"), dict):
         settings["kernel"] = Kernel(**settings["kernel"])
+    if encodings := settings.get("encodings"):
+        settings["encodings"] = tuple(x and Encoding(read_coding(x[0]), *x[1:]) for x in encodings)
     return settings
 
 
