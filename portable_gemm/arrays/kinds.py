@@ -67,6 +67,11 @@ class Kind(ABC):
         return 0
 
 
+def is_traced() -> bool:
+    """Whether Dynamo is reading this code, rather than Python running it."""
+    return getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)()
+
+
 class Wrapper:
     """An array of this package's own, which brings its kind with it."""
 

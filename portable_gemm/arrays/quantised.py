@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from portable_gemm.arrays import code_order
-from portable_gemm.arrays.kinds import Form, Kind, Wrapper, known_kind
+from portable_gemm.arrays.kinds import Form, Kind, Wrapper, is_traced, known_kind
 from portable_gemm.arrays.portable import (
     Array,
     adopted,
@@ -131,9 +131,17 @@ class Quantized(Wrapper):
     def nbytes(self) -> int:
         return sum(int(each.nbytes) for each in self.arrays if each is not None)
 
-    @functools.cached_property
+    @property
     def T(self) -> "Quantized":
         """With the last two axes swapped. It shares this one's memory."""
+        # Dynamo cannot read a cached property.
+        return self._transposed() if is_traced() else self._kept_transposed
+
+    @functools.cached_property
+    def _kept_transposed(self) -> "Quantized":
+        return self._transposed()
+
+    def _transposed(self) -> "Quantized":
         coding, length, is_transposed, fits_f16 = self.encoding
         return self.holding(Encoding(coding, length, not is_transposed, fits_f16), self.arrays)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from portable_gemm.arrays.inputs import view_of
-from portable_gemm.arrays.kinds import kind_of
+from portable_gemm.arrays.kinds import is_traced, kind_of
 from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.description.kernel import Kernel, expression_of
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
@@ -13,7 +13,7 @@ from portable_gemm.ops.calls import inspect, known_call
 from portable_gemm.ops.coded import taken_apart
 from portable_gemm.ops.extras import SEQUENCES, for_each_result, with_extras
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
-from portable_gemm.ops.routing import is_traced, routed, traceable
+from portable_gemm.ops.routing import routed, traceable
 from portable_gemm.planning.extras import extra_slots, result_slots
 from portable_gemm.planning.options import Keywords, parse_options, parse_scalar
 from portable_gemm.runtime.selection import Choice, current_choice

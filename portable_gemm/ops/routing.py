@@ -9,17 +9,13 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+from portable_gemm.arrays.kinds import is_traced
 from portable_gemm.errors import NeedsGradientError
 from portable_gemm.runtime.selection import Choice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Takes a value for each slot and then alpha and beta, and the function's own settings.
 Direct = Callable[[Choice, Any, Any], Any]
-
-
-def is_traced() -> bool:
-    """Whether Dynamo is reading this code, rather than Python running it."""
-    return getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)()
 
 
 def traceable(function: Function) -> Function:
