@@ -32,6 +32,12 @@ def _matrices(first: int) -> Callable[[Sequence[Any], Any], int]:
     return lambda given, result: int(result.numel() * given[first].shape[-1])
 
 
+def _scaled(given: Sequence[Any], result: Any) -> int:
+    """An element of fp4 holds two values. PyTorch 2.4 gives a second result."""
+    product = result[0] if isinstance(result, tuple) else result
+    return _matrices(0)(given, product) * (2 if str(given[0].dtype).endswith("_x2") else 1)
+
+
 def _grouped(given: Sequence[Any], result: Any) -> int:
     """Where both operands are matrices, the groups share out k."""
     a, b = given[:2]
@@ -39,7 +45,9 @@ def _grouped(given: Sequence[Any], result: Any) -> int:
 
 
 def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
-    """For an operator that products.py has a reader for."""
+    """For an operator that has a reader."""
+    if name.startswith("_scaled_mm"):
+        return Rule(refusal, _scaled)
     if "convolution" not in name:
         is_summed = name == "addbmm"
         count = _matrices("add" in name)
@@ -50,11 +58,7 @@ def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
 _FUSED = "attention is fused; strict=True decomposes it"
 _FUSED_GRADIENTS = "a fused attention's gradients are not supported"
 _RECURRENT = "this recurrent layer is fused, as one is that was compiled or run outside the scope"
-_QUANTISED = "scaled and quantised products are not supported"
-_SCALED = (
-    *("_scaled_mm", "_scaled_mm_v2", "_dyn_quant_matmul_4bit"),
-    *("_weight_int8pack_mm", "_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"),
-)
+_QUANTISED = "its weights are packed for a CPU library, in a form that we do not read"
 ATTENTIONS = tuple(
     f"_scaled_dot_product_{each}"
     for each in (
@@ -75,7 +79,7 @@ RULES: dict[str, Rule] = {
         lambda x, result: int(result.numel() * math.prod(x[1].shape[:2])),
     ),
     "_addmm_activation": Rule("PyTorch fuses this product itself", _matrices(1), is_avoided=True),
-    **dict.fromkeys(_SCALED, Rule(_QUANTISED, _matrices(0))),
+    "_dyn_quant_matmul_4bit": Rule(_QUANTISED, _matrices(0)),
     **dict.fromkeys(
         ("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"),
         Rule("grouped products are not supported", _grouped),

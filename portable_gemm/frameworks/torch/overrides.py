@@ -15,8 +15,15 @@ import torch
 
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.frameworks.products import Product
-from portable_gemm.frameworks.scope import Scope
-from portable_gemm.frameworks.torch import convolutions, fused_attention, shortcuts, unknown
+from portable_gemm.frameworks.scope import NATIVE_REASON, Scope
+from portable_gemm.frameworks.torch import (
+    convolutions,
+    fused_attention,
+    products,
+    quantised,
+    shortcuts,
+    unknown,
+)
 from portable_gemm.frameworks.torch.dispatcher import (
     keys_below,
     operator_named,
@@ -24,14 +31,12 @@ from portable_gemm.frameworks.torch.dispatcher import (
     set_tracer,
 )
 from portable_gemm.frameworks.torch.fallbacks import ATTENTIONS, RULES, Rule, product_rule
-from portable_gemm.frameworks.torch.products import (
-    READERS,
-    Reading,
-)
+from portable_gemm.frameworks.torch.products import Reading
 from portable_gemm.frameworks.torch.scopes import in_force, is_own
 from portable_gemm.ops.pytorch.running import for_backward_pass
 from portable_gemm.runtime.selection import Choice
 
+READERS: dict[str, Callable[..., Reading | None]] = {**products.READERS, **quantised.READERS}
 _CONVOLUTIONS = {"convolution": convolutions.forward, "convolution_backward": convolutions.backward}
 
 
@@ -143,8 +148,9 @@ class _Handler:
     ) -> Any:
         native, scalars = functools.partial(self._native, keys, given, named), dict(named)
         out = given[0] if self.is_in_place else scalars.pop("out", None)
-        reading = READERS[self.name](*map(detached, given), **scalars)
-        refusal = "these arguments are not supported"
+        if out is not None and self.name.startswith("_scaled_mm"):
+            scalars["default_type"] = out.dtype
+        reading, refusal = self._read(given, scalars)
         if reading and (out is None or (out.dtype, out.device) == (reading.dtype, given[0].device)):
             if scopes[-1].choice is None:
                 return self._watch(scopes, reading, native)
@@ -160,6 +166,14 @@ class _Handler:
                     return result if out is None else _stored(result, out)
         result = native()  # First, so that wrong arguments get PyTorch's own error.
         return self._fall_back(scopes, product_rule(self.name, given, refusal), given, result)
+
+    def _read(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Reading | None, str]:
+        """With the reason to give if it does not run on our kernels."""
+        try:
+            reading = READERS[self.name](*map(detached, given), **named)
+        except ArgumentError as error:
+            return None, str(error)
+        return reading, "these arguments are not supported"
 
     def _convolve(self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any]) -> Any:
         refusal, run = (
@@ -191,7 +205,11 @@ class _Handler:
         product = reading.product.mapped(torch.clone) if self.is_in_place else reading.product
         result = native()
         for scope in scopes:
-            scope.note(self.label, product, reading.as_products(result.detach()), is_ours=False)
+            if reading.before_rounding:  # An observer would take the result for the product's.
+                count = product.multiply_adds(result)
+                scope.coverage.count_fallback(self.label, NATIVE_REASON, count)
+            else:
+                scope.note(self.label, product, reading.as_products(result.detach()), is_ours=False)
         return result
 
     def _fall_back(
@@ -217,7 +235,7 @@ def _run(label: str, scopes: Sequence[Scope], product: Product) -> tuple[Any, Pr
 
 def _guarded(product: Product, choice: Choice) -> Product:
     a, b, *addends = product.arrays
-    if a.dtype != torch.float16 or not _is_in_backward_pass():
+    if not _is_in_backward_pass() or getattr(a, "dtype", None) != torch.float16:
         return product
     arrays = *for_backward_pass(choice, a, b), *addends
     if arrays[0] is a:
@@ -227,6 +245,8 @@ def _guarded(product: Product, choice: Choice) -> Product:
 
 def detached(value: Any) -> Any:
     """Autograd has already recorded the operator, so `gemm` must not record it again."""
+    if isinstance(value, list):
+        return [*map(detached, value)]
     return value.detach() if isinstance(value, torch.Tensor) else value
 
 

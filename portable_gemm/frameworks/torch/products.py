@@ -19,8 +19,10 @@ class Reading(NamedTuple):
     product: Product
     dtype: Any  # Of the operator's result.
     is_1d: bool = False  # A convolution that was given a height of 1.
+    before_rounding: Callable[[Tensor], Tensor] | None = None  # To a type that `gemm` cannot give.
 
     def as_operators(self, result: Tensor) -> Tensor:
+        result = self.before_rounding(result) if self.before_rounding else result
         # Narrow integers wrap around in PyTorch, as they do in this conversion.
         result = result if result.dtype == self.dtype else result.to(self.dtype)
         return result.squeeze(2) if self.is_1d else result

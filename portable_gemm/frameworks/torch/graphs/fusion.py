@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.tracing import activate, epilogue
 from portable_gemm.description.typing_rules import ACTIVATIONS
-from portable_gemm.frameworks.torch.graphs import gradients, pointwise
+from portable_gemm.frameworks.torch.graphs import gradients, pointwise, quantised
 from portable_gemm.frameworks.torch.graphs.nodes import (
     CASTS,
     Builder,
@@ -28,9 +28,11 @@ from portable_gemm.ops.pytorch.settings import as_text
 
 # Inductor and PyTorch keep a gated linear unit whole, which would hide its pair.
 DECOMPOSITIONS = get_decompositions([aten.glu]) | {gradients.BACKWARD: gradients.taken_apart}
+DECOMPOSITIONS |= quantised.DECOMPOSITIONS
 
 
 def fuse(graph: Graph, layouts: Layouts) -> None:
+    quantised.adopt_quantised(graph, Builder(graph))
     for product in filter(None, map(read_product, list(graph.nodes))):
         split_in_two(product, Builder(graph))
     emit, traced, gone = Builder(graph), dict[Node, Any](), set[Node]()
@@ -85,7 +87,10 @@ class _Kernel:
         c = first.c and self._as_kernels(first.c, None)
         values = self._as_a(first.a), self._as_b(first.b), c, first.bias, None, *second, *inputs
         further = [None] * (len(types) - 1)
-        given = as_arguments((*values, *further, *first.scalars), as_text(settings), Node)
+        coded = first.coded[0], *(each.coded[1] for each in region.products)
+        if parts := [part for each in coded for part in each.parts]:
+            settings["encodings"] = [each.encoding for each in coded]
+        given = as_arguments((*values, *further, *parts, *first.scalars), as_text(settings), Node)
         return self._emit(PRODUCT, first.window["form"] if first.window else "gemm", *given)
 
     def _expression(self) -> Expression:

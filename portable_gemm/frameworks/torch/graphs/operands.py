@@ -15,6 +15,7 @@ from portable_gemm.frameworks.torch.graphs.nodes import (
     same_sizes,
     value_of,
 )
+from portable_gemm.frameworks.torch.graphs.operators import CODED_PRODUCT
 from portable_gemm.frameworks.torch.graphs.products import GraphProduct
 
 _REARRANGING = (aten.permute, aten.transpose, aten.t, aten.expand, aten.unsqueeze, aten.clone)
@@ -35,7 +36,9 @@ def narrowed(product: GraphProduct, emit: Builder) -> GraphProduct | None:
     Attention's scores and a router's logits are often written so. f32 holds the product of two such
     values exactly, and the matrix units are many times as fast on them.
     """
-    if product.window or not all((a := _widened(product.a), b := _widened(product.b))):
+    if product.window or product.node.target is CODED_PRODUCT:
+        return None
+    if not all((a := _widened(product.a), b := _widened(product.b))):
         return None
     assert a and b
     if value_of(a.source).dtype != value_of(b.source).dtype:

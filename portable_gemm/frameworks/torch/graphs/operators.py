@@ -40,7 +40,7 @@ def _run(name: str, tensors: Any, numbers: Any, slots: str, settings: str) -> li
         _keep_subnormals(choice, definition, values)
     results = each_result(definition.run(choice, values))
     for scope in scopes:
-        count = Product(name, tuple(values), {}).multiply_adds(results[0])
+        count = Product(name, tuple(definition.put_together(values)), {}).multiply_adds(results[0])
         scope.coverage.count(count * definition.expression.totals)
     return list(results)
 
@@ -64,3 +64,9 @@ LIBRARY.define(f"model_product(str name, {SCHEMA}) -> Tensor[]")
 LIBRARY.impl("model_product", _run, "CompositeExplicitAutograd")
 PRODUCT = torch.ops.portable_gemm.model_product.default
 torch.library.register_fake(PRODUCT, fake_results, lib=LIBRARY)
+
+# A quantised product of two matrices, until it is fused. As `mm` is, it is one node.
+LIBRARY.define(f"coded_product({SCHEMA}) -> Tensor")
+LIBRARY.impl("coded_product", lambda *x: _run("gemm", *x)[0], "CompositeExplicitAutograd")
+CODED_PRODUCT = torch.ops.portable_gemm.coded_product.default
+torch.library.register_fake(CODED_PRODUCT, lambda *x: fake_results("gemm", *x)[0], lib=LIBRARY)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from portable_gemm.description.codings import PARTS, Encoding
 from portable_gemm.frameworks.torch.graphs.nodes import (
     CASTS,
     READ_MEMORY,
@@ -17,11 +18,21 @@ from portable_gemm.frameworks.torch.graphs.nodes import (
     same_sizes,
     value_of,
 )
+from portable_gemm.frameworks.torch.graphs.operators import CODED_PRODUCT
 from portable_gemm.frameworks.torch.products import convolution_settings
+from portable_gemm.ops.pytorch.arguments import values_of
+from portable_gemm.ops.pytorch.definitions import defined
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _PLAIN, _ADDING = (aten.mm, aten.bmm), (aten.addmm, aten.baddbmm)
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
+
+
+class Coded(NamedTuple):
+    """What a quantised operand has besides its codes."""
+
+    encoding: Encoding | None = None
+    parts: tuple[Node | None, ...] = ()
 
 
 class GraphProduct(NamedTuple):
@@ -32,9 +43,17 @@ class GraphProduct(NamedTuple):
     bias: Node | None = None
     scalars: tuple[Any, Any] = (1, 1)  # alpha and beta.
     window: dict[str, Any] | None = None  # A convolution's settings.
+    coded: tuple[Coded, Coded] = (Coded(), Coded())  # For a and b.
+
+    @property
+    def may_split_rows(self) -> bool:
+        """Scales that several rows share could not follow."""
+        return self.coded[0].encoding is None
 
 
 def read_product(node: Node) -> GraphProduct | None:
+    if node.target is CODED_PRODUCT:
+        return _read_coded(node)
     packet, result = packet_of(node), value_of(node)
     if packet not in (*_PLAIN, *_ADDING, aten.convolution) or result is None:
         return None
@@ -60,6 +79,14 @@ def suits_our_kernels(tensor: Any, device: Any) -> bool:
     )
 
 
+def _read_coded(node: Node) -> GraphProduct:
+    a, b, c, bias, _, *parts, alpha, beta = values_of(*node.args[:3])
+    of_a, of_b = defined("gemm", node.args[3]).options.encodings or (None, None)
+    count = len(PARTS) if of_a else 0
+    coded = Coded(of_a, tuple(parts[:count])), Coded(of_b, tuple(parts[count:]))
+    return GraphProduct(node, a, b, c, bias, (alpha, beta), coded=coded)
+
+
 def _read_convolution(node: Node) -> GraphProduct | None:
     x, w, bias, stride, padding, dilation, is_transposed, extra, groups = node.args
     axes, window = value_of(x).dim() - 2, (stride, padding, dilation, extra)
@@ -71,7 +98,8 @@ def _read_convolution(node: Node) -> GraphProduct | None:
 
 def can_pair(first: GraphProduct, second: GraphProduct) -> bool:
     """Whether they are two products of one `a`, that one kernel can do with no copy."""
-    x, y = value_of(first.b), value_of(second.b)
+    (own_a, own_b), (other_a, other_b) = first.coded, second.coded
+    arrays = zip((first.b, *own_b.parts), (second.b, *other_b.parts), strict=False)
     biases = {value_of(each.bias).dtype for each in (first, second) if each.bias}
     return (
         first.node.target is second.node.target
@@ -79,9 +107,14 @@ def can_pair(first: GraphProduct, second: GraphProduct) -> bool:
         and (first.scalars, first.window) == (second.scalars, second.window)
         and value_of(first.node).dtype == value_of(second.node).dtype
         and len(biases) < 2
-        and same_sizes((*x.shape, *x.stride()), (*y.shape, *y.stride()))
+        and (own_a, own_b.encoding) == (other_a, other_b.encoding)
+        and all(x is None or _lie_alike(value_of(x), value_of(y)) for x, y in arrays)
         and _are_equal(first.a, second.a)
     )
+
+
+def _lie_alike(x: Any, y: Any) -> bool:
+    return x.dtype == y.dtype and same_sizes((*x.shape, *x.stride()), (*y.shape, *y.stride()))
 
 
 def _are_equal(first: Any, second: Any) -> bool:

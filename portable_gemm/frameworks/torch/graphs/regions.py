@@ -197,7 +197,7 @@ class _Growth:
             return source._replace(node=node, axes=None)
         is_split = len(shape) > len(own) and same_sizes(shape[1 - len(own) :], own[1:])
         is_permuted = any(x.axes for x in self._members.values())
-        if is_split and not (self._split or is_permuted):
+        if is_split and self._products[0].may_split_rows and not (self._split or is_permuted):
             self._split = node
         is_known = self._split and same_sizes(shape, value_of(self._split).shape)
         return source._replace(node=node, axes=_in_order(node)) if is_known else None
