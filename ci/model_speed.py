@@ -18,15 +18,16 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import torch
-from models import NETWORKS, prepared
+from models import NETWORKS, int4_decode, prepared
 
 from portable_gemm.profiler.timing import host_seconds, median_seconds
 from portable_gemm.profiler.workloads import Effort
 from portable_gemm.runtime.selection import current_choice, locate
 from portable_gemm.torch import ported
 
-EAGER = "eager"
+EAGER, INT4 = "eager", "Llama-int4-decode"
 MOST_ERROR = 1.5  # Against f32, as a multiple of the baseline's error.
+STEPS = 32  # Of decoding, in one timing.
 Timing = Callable[[], str]  # What is left to do once all is compiled. It gives a report.
 
 
@@ -86,6 +87,43 @@ def seconds_of(work: Callable[[], Any], rounds: int = 7) -> float:
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+@torch.no_grad()
+def in_int4() -> Timing:
+    """Against the default on the same values in f16: as called, and as CUDA graphs."""
+    quantised, plain, x, exact = int4_decode()
+    quantised(x), plain(x)  # These fill the caches.
+    contenders = (
+        torch.compile(quantised, backend="portable_gemm", fullgraph=True),
+        torch.compile(plain),
+    )
+    errors = check(INT4, *(error_of(each(x), exact) for each in contenders))
+
+    @torch.no_grad()
+    def timing() -> str:
+        calls = [partial(each, x) for each in contenders]
+        lines = []
+        for how, works in (("called", calls), ("as a CUDA graph", map(replay_of, calls))):
+            own, default = (seconds_of(partial(repeat, each)) / STEPS for each in works)
+            lines.append(
+                f"{INT4}, {how}: {own * 1e3:.3f} ms, {default / own:.3f} of the default's speed "
+                "in f16"
+            )
+        return "\n".join([*lines, f"{INT4}: {errors}; {coverage_of(calls[0])}"])
+
+    return timing
+
+
+def repeat(work: Callable[[], Any]) -> None:
+    for _ in range(STEPS):
+        work()
+
+
+def replay_of(work: Callable[[], Any]) -> Callable[[], None]:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        work()
+    return graph.replay
 
 
 def gradient_of(model: Any, x: Any) -> Any:
@@ -169,7 +207,7 @@ def run(name: str, all_compiled: Any, turn: Any) -> None:
     warnings.filterwarnings("ignore", ".*attention.* did not run on portable_gemm")
     warnings.filterwarnings("error", "portable_gemm cannot use Inductor")
     try:
-        timing = in_ported() if name == EAGER else compiled(name)
+        timing = {EAGER: in_ported, INT4: in_int4}.get(name, partial(compiled, name))()
     finally:
         torch.cuda.empty_cache()
         all_compiled.wait()
@@ -180,7 +218,7 @@ def run(name: str, all_compiled: Any, turn: Any) -> None:
 
 
 def main() -> int:
-    names, context = sys.argv[1:] or [*NETWORKS, EAGER], multiprocessing.get_context("spawn")
+    names, context = sys.argv[1:] or [*NETWORKS, INT4, EAGER], multiprocessing.get_context("spawn")
     shared = context.Barrier(len(names)), context.Lock()
     processes = [context.Process(target=run, args=(name, *shared)) for name in names]
     for process in processes:

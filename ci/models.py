@@ -1,9 +1,12 @@
 """Hugging Face's networks at their published sizes, with random weights."""
 
+import copy
 from typing import Any
 
 import torch
 import transformers
+
+import portable_gemm as pg
 
 LLAMA = {  # Llama 3.2 1B.
     "hidden_size": 2048,
@@ -13,6 +16,14 @@ LLAMA = {  # Llama 3.2 1B.
     "num_key_value_heads": 8,
     "vocab_size": 128256,
     "tie_word_embeddings": True,
+}
+# A quarter of Llama 3 8B's layers, and of its vocabulary, so that the head keeps its share.
+LLAMA_8B = LLAMA | {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32 // 4,
+    "vocab_size": 128256 // 4,
+    "tie_word_embeddings": False,
 }
 CONTEXT = 1024  # Of the decode step.
 
@@ -32,8 +43,8 @@ class Network(torch.nn.Module):
 class Llama(Network):
     """It gives the last token's logits."""
 
-    def __init__(self) -> None:
-        super().__init__("LlamaForCausalLM", **LLAMA)
+    def __init__(self, sizes: dict[str, Any] = LLAMA) -> None:
+        super().__init__("LlamaForCausalLM", **sizes)
 
     def forward(self, x: Any) -> Any:
         return self.inner(x, logits_to_keep=1)[0]
@@ -52,6 +63,41 @@ class DecodeStep(Llama):
         for layer in self.cache.layers:
             layer.cumulative_length.fill_(CONTEXT - 1)
         return self.inner(x, past_key_values=self.cache, use_cache=True)[0]
+
+
+class Int4Linear(torch.nn.Module):
+    def __init__(self, weights: pg.Quantized) -> None:
+        super().__init__()
+        self.encoding = weights.encoding
+        self.register_buffer("codes", weights.arrays[0])
+        self.register_buffer("scales", weights.arrays[1])
+
+    def forward(self, x: Any) -> Any:
+        arrays = self.codes, self.scales, None, None
+        return pg.gemm(x, pg.Quantized.holding(self.encoding, arrays).T)
+
+
+@torch.no_grad()
+def int4_decode(device: str = "cuda") -> tuple[Any, Any, Any, Any]:
+    """The model in int4, the same values in f16, an input, and the result in f32.
+
+    As in a GPTQ checkpoint, scales are f16 and are for blocks of 128, and the head stays in f16.
+    """
+    torch.manual_seed(0)
+    with torch.device(device):
+        plain, x = DecodeStep(LLAMA_8B).eval(), torch.randint(30000, (1, 1))
+    layers = {}
+    for name, layer in plain.named_modules():
+        if isinstance(layer, torch.nn.Linear) and not name.endswith("lm_head"):
+            n, k = layer.weight.shape
+            codes = torch.randint(1, 16, (n, k), dtype=torch.uint8, device=device)
+            scales = ((1 + torch.rand(n, k // 128, device=device)) / 320).half()
+            weights = pg.Quantized("int4", codes, scales, block=128)
+            layer.weight.copy_((codes - 8.0) * scales.repeat_interleave(128, 1))
+            layers[id(layer)] = Int4Linear(weights)
+    exact, plain.cache = plain(x), None
+    # Each layer is taken for one that has been copied already.
+    return copy.deepcopy(plain.half(), layers), plain, x, exact
 
 
 IMAGES = (64, 3, 224, 224)

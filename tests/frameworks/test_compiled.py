@@ -6,23 +6,12 @@ import operator
 import warnings
 
 import pytest
+from fused import operations_in
 from support import python
 
 import portable_gemm as pg
 
 pytestmark = pytest.mark.filterwarnings("error:portable_gemm cannot use Inductor")
-
-
-@pytest.fixture(params=["inductor", "eager"])
-def compile_model(request, torch, monkeypatch):
-    import portable_gemm.torch  # noqa: F401
-    from portable_gemm.frameworks.torch import compiled, inductor
-
-    monkeypatch.setattr(compiled, "_warned", set() if request.param == "inductor" else {None})
-    if request.param == "eager":
-        monkeypatch.setattr(inductor, "what_is_missing", lambda *_: "it is not wanted")
-    torch.compiler.reset()
-    return lambda model, **how: torch.compile(model, backend="portable_gemm", fullgraph=True, **how)
 
 
 def kernels_of(torch, work):
@@ -36,11 +25,6 @@ def kernels_of(torch, work):
         got = work()
     assert coverage.fraction == 1
     return got, [operations_in(json.loads(settings)) for settings in calls]
-
-
-def operations_in(settings):
-    steps = settings["epilogue"][1] if "epilogue" in settings else []
-    return " ".join(step[1] for step in steps) or settings.get("activation", "")
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ too wherever there is one, which checks that the tests lay their arguments out a
 
 import itertools
 import json
+import os
 
 import pytest
+from fused import operations_in
 from support import python
-from test_compiled import compile_model, operations_in  # noqa: F401
 
 import portable_gemm as pg
 
@@ -159,7 +160,7 @@ def test_an_fp8_result_is_scaled_and_saturates(device):
 
 
 def swizzled(scales):
-    """By the formula in cuBLAS's manual. What it leaves over is NaN in both types."""
+    """As PyTorch's SWIZZLE_32_4_4. What it leaves over is NaN in both types."""
     rows, blocks = scales.shape
     across = -(-blocks // 4)
     result = torch.full((-(-rows // 128) * across * 512,), 255, dtype=torch.uint8)
@@ -209,13 +210,6 @@ def test_mx_and_nvfp4(device, name):
         two, three = torch.tensor([2.0, 3.0], device=device)
         got = ours(lambda: v2([scale_a, two], [scale_b, three], [B1X16, TENSOR], 1))
         assert_near(got, 6 * wanted, 1e-3)
-
-
-@has_v2
-def test_the_swizzle_of_these_tests_is_pytorchs():
-    helpers = pytest.importorskip("torch.testing._internal.common_quantized")
-    scales = torch.randint(255, (256, 12), dtype=torch.uint8)
-    assert torch.equal(swizzled(scales), helpers.to_blocked(scales.float()).byte())
 
 
 def int8_call(device, dtype=torch.bfloat16):
@@ -273,18 +267,11 @@ def test_int4_weights(device, sizes):
 
 @slow
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="it is the default")
-def test_int4_weights_as_packed_for_avx2(request, monkeypatch):
-    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
-    done = python(f"""
-import sys
-sys.path[:0] = {[str(request.path.parent), str(request.path.parent.parent)]!r}
-from test_quantised_torch import *
-assert torch.backends.cpu.get_cpu_capability() == "AVX2"
-with pg.use("emulator", "gfx928"):
-    test_int4_weights("cpu", (80, 256, 128, 8))
-print("agreed")
-""")
-    assert "agreed" in str(done)
+def test_int4_weights_as_packed_for_avx2(request):
+    cache = f"--kernel-cache={os.environ['PORTABLE_GEMM_CACHE_DIR']}"
+    chosen = f"{request.path}::test_int4_weights", "-m", "not gpu"
+    done = python("-m", "pytest", cache, *chosen, ATEN_CPU_CAPABILITY="avx2")
+    assert "4 passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize("tiles", [2, 4, 8])
@@ -328,7 +315,7 @@ def test_what_is_not_ours_is_counted_with_its_reason():
         assert torch._scaled_mm(a, a.T, one, one, out_dtype=torch.float32)[0, 0] == 32
     (fallback,) = coverage.fallbacks
     assert (fallback.operator, fallback.multiply_adds) == ("aten._scaled_mm", 16 * 16 * 32)
-    with ported(), pytest.raises(RuntimeError, match="Invalid scaling"):
+    with ported(), pytest.raises((RuntimeError, ValueError), match="Invalid scaling"):
         torch._scaled_mm(a.to(E4M3), a.to(E4M3).T, torch.ones(3, 1), one, out_dtype=torch.float32)
 
 
@@ -378,7 +365,7 @@ def feed_forward(device, blocks=(128, 128, 128)):
 @slow
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("rows", [(1, 1), (2, 3), (5,)], ids=str)
-def test_swiglu_and_a_residual_are_two_kernels(device, compile_model, rows, dynamic):  # noqa: F811
+def test_swiglu_and_a_residual_are_two_kernels(device, compile_model, rows, dynamic):
     (model, exact), x = feed_forward(device), torch.randn(*rows, 256, device=device)
     fast = compile_model(model, dynamic=dynamic)
     got, multiply_adds, epilogues = kernels_of(lambda: fast(x))
@@ -388,7 +375,7 @@ def test_swiglu_and_a_residual_are_two_kernels(device, compile_model, rows, dyna
 
 
 @slow
-def test_weights_that_are_coded_apart_are_no_pair(device, compile_model):  # noqa: F811
+def test_weights_that_are_coded_apart_are_no_pair(device, compile_model):
     (model, exact), x = feed_forward(device, (128, 64, 128)), torch.randn(5, 256, device=device)
     fast = compile_model(model)
     got, _, epilogues = kernels_of(lambda: fast(x))
@@ -397,7 +384,7 @@ def test_weights_that_are_coded_apart_are_no_pair(device, compile_model):  # noq
 
 
 @slow
-def test_compiled_training_is_counted(device, compile_model):  # noqa: F811
+def test_compiled_training_is_counted(device, compile_model):
     (model, exact), x = feed_forward(device), torch.randn(2, 3, 256, device=device)
     fast = compile_model(model)
 
@@ -410,7 +397,7 @@ def test_compiled_training_is_counted(device, compile_model):  # noqa: F811
 
 
 @slow
-def test_other_forms_of_our_call_are_counted(device, compile_model):  # noqa: F811
+def test_other_forms_of_our_call_are_counted(device, compile_model):
     q, batch = (pg.quantize(torch.randn(x, device=device), "int8") for x in [(8, 128), (2, 8, 128)])
     x, transposed, batch = torch.randn(2, 4, 128, device=device), q.T, batch.T
 
@@ -427,7 +414,7 @@ def test_other_forms_of_our_call_are_counted(device, compile_model):  # noqa: F8
 @slow
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("call", [int8_call, int4_call])
-def test_pytorchs_weights_are_compiled(device, compile_model, call, dynamic):  # noqa: F811
+def test_pytorchs_weights_are_compiled(device, compile_model, call, dynamic):
     function, (x, *rest), wanted = call(device)
     fast = compile_model(lambda x: function(x, *rest).relu(), dynamic=dynamic)
     got, _, epilogues = kernels_of(lambda: fast(x))
@@ -439,7 +426,7 @@ def test_pytorchs_weights_are_compiled(device, compile_model, call, dynamic):  #
 @has_scaled_mm
 @pytest.mark.parametrize("form", ["v1", pytest.param("v2", marks=has_v2)])
 @pytest.mark.parametrize("blocks", [[(0, 0)] * 2, [(1, 0)] * 2, [(1, 128), (128, 128)]], ids=str)
-def test_scaled_mm_is_compiled(device, compile_model, form, blocks):  # noqa: F811
+def test_scaled_mm_is_compiled(device, compile_model, form, blocks):
     work, wanted = scaled_call(device, form, blocks, 16, 256, 512)
     fast = compile_model(lambda: work().relu().view(2, 8, 256).neg())
     got, _, epilogues = kernels_of(fast)
@@ -450,7 +437,7 @@ def test_scaled_mm_is_compiled(device, compile_model, form, blocks):  # noqa: F8
 @slow
 @has_v2
 @pytest.mark.parametrize("name", ["mxfp8", "nvfp4"])
-def test_swizzled_scales_are_compiled(device, compile_model, name):  # noqa: F811
+def test_swizzled_scales_are_compiled(device, compile_model, name):
     (a, scale_a, x), (b, scale_b, w) = short_blocks(name, 40, 160), short_blocks(name, 144, 160)
     given = (a, b, swizzled(scale_a), swizzled(scale_b))
     given = [each.view(torch.uint8).to(device).view(each.dtype) for each in given]

@@ -164,7 +164,7 @@ def test_pytorchs_rarer_products(torch, ported):
     aten, x = torch.ops.aten, torch.ones(16, 32)
     if not hasattr(aten, "_scaled_mm_v2"):
         pytest.skip("this PyTorch has no _scaled_mm_v2")
-    eight, one = x.to(torch.float8_e4m3fn), torch.ones(())
+    eight, one = x.to(torch.float8_e4m3fnuz), torch.ones(())
     with ported() as coverage:
         aten._scaled_mm_v2(eight, eight.T, [one], [0], [0], [one], [0], [0], None, torch.float32)
         aten.mkldnn_convolution(x[None, None], x[None, None], None, [0, 0], [1, 1], [1, 1], 1)
