@@ -91,13 +91,14 @@ def int4_decode(device: str = "cuda") -> tuple[Any, Any, Any, Any]:
         if isinstance(layer, torch.nn.Linear) and not name.endswith("lm_head"):
             n, k = layer.weight.shape
             codes = torch.randint(1, 16, (n, k), dtype=torch.uint8, device=device)
-            scales = ((1 + torch.rand(n, k // 128, device=device)) / 320).half()
+            # With seven bits, f16 holds each weight exactly.
+            scales = (torch.randint(52, 104, (n, k // 128), device=device) / 2**14).half()
             weights = pg.Quantized("int4", codes, scales, block=128)
             layer.weight.copy_((codes - 8.0) * scales.repeat_interleave(128, 1))
             layers[id(layer)] = Int4Linear(weights)
-    exact, plain.cache = plain(x), None
+    exact = copy.deepcopy(plain.half()).float()(x)
     # Each layer is taken for one that has been copied already.
-    return copy.deepcopy(plain.half(), layers), plain, x, exact
+    return copy.deepcopy(plain, layers), plain, x, exact
 
 
 IMAGES = (64, 3, 224, 224)

@@ -1,7 +1,7 @@
 """PyTorch's scaled and quantised products, and ours, in `ported()` and in the compile backend.
 
 The oracle is f64 arithmetic on the values that were packed. PyTorch's own kernel must agree with it
-too wherever there is one, which checks that the tests lay their arguments out as PyTorch means them.
+too wherever there is one, which checks that the tests' layouts are PyTorch's.
 """
 
 import itertools

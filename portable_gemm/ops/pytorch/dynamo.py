@@ -54,12 +54,13 @@ def _from_data(value: Any) -> Any:
         return tuple(map(_from_data, value["members"]))
     if not (isinstance(value, dict) and "coding" in value):
         return value
-    # Dynamo may have made a size symbolic. A kernel needs the number, and this guards it.
-    coding, rest = (
-        [int(x) if isinstance(x, torch.SymInt) else x for x in value[key]]
-        for key in ("coding", "encoding")
-    )
-    return Quantized.holding(Encoding(Coding(*coding), *rest), value["arrays"])
+    coding = Coding(*map(_constant, value["coding"]))
+    return Quantized.holding(Encoding(coding, *map(_constant, value["encoding"])), value["arrays"])
+
+
+def _constant(value: Any) -> Any:
+    """Dynamo may have made a size symbolic. A kernel needs the number, and this guards it."""
+    return int(value) if isinstance(value, torch.SymInt) else value
 
 
 @torch.compiler.allow_in_graph

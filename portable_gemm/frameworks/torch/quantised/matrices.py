@@ -8,10 +8,11 @@ from torch.nn import functional
 
 from portable_gemm.arrays import code_order
 from portable_gemm.arrays.portable import type_name
-from portable_gemm.arrays.quantised import BYTE_SCALES, Quantized
+from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.description.codings import SCALE_TYPES, STEP, Coding, Encoding
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError
+from portable_gemm.ops.pytorch.bilinear import FP8
 from portable_gemm.ops.pytorch.operators import LIBRARY
 
 FLOATS = torch.float16, torch.bfloat16, torch.float32
@@ -32,11 +33,14 @@ def matrix(
     block: tuple[int, int] = (1, 0),
     zeros: Tensor | None = None,
     tensor_scale: Tensor | None = None,
+    scale_type: str = "",
 ) -> Quantized:
-    """`codes` are bytes, as our kernels read them. `scales` and `zeros` are (rows, blocks)."""
-    require(type_name(scales) in _SCALE_TYPES, f"scales of {scales.dtype} are not supported")
-    element, length = _SCALE_TYPES[type_name(scales)], int(length)
-    scales = scales.view(torch.uint8) if element in BYTE_SCALES else scales
+    """`codes` are bytes, as our kernels read them. `scales` and `zeros` are (rows, blocks).
+
+    Scales of one byte are given as bytes too, with the name of their type.
+    """
+    require(scale_type or scales.dtype in FLOATS, f"scales of {scales.dtype} are not supported")
+    element, length = _SCALE_TYPES[scale_type or type_name(scales)], int(length)
     columns = int(block[1]) if block[1] < length else 0
     coding = Coding(
         name, element.name, block[0], columns, zeros is not None, tensor_scale is not None
@@ -59,6 +63,21 @@ def _in_steps(of_blocks: Tensor, block: int, length: int) -> Tensor:
 def low_first(pairs: Tensor) -> Tensor:
     """A byte for each code, from bytes that have two neighbours."""
     return torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """A view, but for a traced tensor that Inductor's kernels could not read even through one."""
+    is_readable = type(tensor) is Tensor or tensor.dtype in FP8
+    return tensor.view(torch.uint8) if is_readable else torch.ops.portable_gemm.copy_bytes(tensor)
+
+
+def _copy_bytes(tensor: Tensor) -> Tensor:
+    return tensor.view(torch.uint8).clone()
+
+
+LIBRARY.define("copy_bytes(Tensor tensor) -> Tensor")
+LIBRARY.impl("copy_bytes", _copy_bytes, "CompositeExplicitAutograd")
+torch.library.register_fake("portable_gemm::copy_bytes", _copy_bytes, lib=LIBRARY)
 
 
 def _fake_stored(codes: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.torch.products import Reading
 from portable_gemm.frameworks.torch.quantised.matrices import (
     FLOATS,
+    as_bytes,
     low_first,
     matrix,
     require,
@@ -47,13 +48,11 @@ class _Operand(NamedTuple):
     def length(self) -> Any:
         return self.data.shape[1] * (2 if self.type == _FP4 else 1)
 
-    def scaled(
-        self, scales: Tensor, block: tuple[int, int] = (1, 0), overall: Tensor | None = None
-    ) -> Quantized:
+    def scaled(self, scales: Tensor, block: tuple[int, int] = (1, 0), **more: Any) -> Quantized:
         name, codes = _FORMATS[self.type], self.data
         if self.type == _FP4:
             name, codes = "nvfp4" if block[1] == 16 else name, stored_nibbles(low_first(codes))
-        return matrix(name, codes, self.length, scales, block, tensor_scale=overall)
+        return matrix(name, codes, self.length, scales, block, **more)
 
 
 def refuse_amax(*_given: Any, **_named: Any) -> NoReturn:
@@ -114,8 +113,8 @@ def _operands(a: Tensor, b: Tensor, *others: Tensor | None) -> tuple[_Operand, _
         require(type_name(each) in _FORMATS, f"operands of {each.dtype} are not supported")
     are_together = all(x is None or x.device == a.device for x in (b, *others))
     require(are_together, "the tensors' devices differ")
-    rows = _Operand(type_name(a), a.view(torch.uint8))
-    columns = _Operand(type_name(b), b.view(torch.uint8).T)
+    rows = _Operand(type_name(a), as_bytes(a))
+    columns = _Operand(type_name(b), as_bytes(b).T)
     require(rows.length == columns.length, "the operands' k differ")
     return rows, columns
 
@@ -164,17 +163,18 @@ def _in_short_blocks(
     operand: _Operand, scales: Tensor, swizzle: int = _SWIZZLED, overall: Tensor | None = None
 ) -> Quantized:
     require(type_name(scales) in _SHORT_BLOCKS and scales.is_contiguous(), _MISFIT)
-    block = _SHORT_BLOCKS[type_name(scales)]
+    scale_type, scales = type_name(scales), as_bytes(scales)
+    block = _SHORT_BLOCKS[scale_type]
     shape = operand.rows, ceil_div(operand.length, block)
     if swizzle != _UNSWIZZLED:
         require(swizzle == _SWIZZLED, f"the swizzle {swizzle} is not supported")
-        scales = _unswizzled(scales.view(torch.uint8), *shape).view(scales.dtype)
+        scales = _unswizzled(scales, *shape)
     require(scales.shape == shape, _MISFIT)
-    return operand.scaled(scales, (1, block), overall)
+    return operand.scaled(scales, (1, block), tensor_scale=overall, scale_type=scale_type)
 
 
 def _unswizzled(scales: Tensor, rows: int, blocks: int) -> Tensor:
-    """They lie in tiles of 128 rows by 4 blocks. Within one, rows that are 32 apart are adjacent."""
+    """They lie in tiles of 128 rows by 4 blocks, in which rows that are 32 apart are adjacent."""
     require(not torch.version.hip, "on ROCm, the order of these scales depends on its version")
     down, across = ceil_div(rows, 128), ceil_div(blocks, 4)
     require(scales.numel() == down * across * 512, _MISFIT)
