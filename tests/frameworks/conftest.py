@@ -10,4 +10,5 @@ def compile_model(request, torch, monkeypatch):
     if request.param == "eager":
         monkeypatch.setattr(inductor, "what_is_missing", lambda *_: "it is not wanted")
     torch.compiler.reset()
-    return lambda model, **how: torch.compile(model, backend="portable_gemm", fullgraph=True, **how)
+    yield lambda model, **how: torch.compile(model, backend="portable_gemm", fullgraph=True, **how)
+    torch.set_flush_denormal(False)  # With PyTorch 2.4, loading Inductor's code turns it on.

@@ -423,6 +423,18 @@ def test_pytorchs_weights_are_compiled(device, compile_model, call, dynamic):
 
 
 @slow
+@pytest.mark.parametrize("sizes", [(16, 256, 32, 8), (16, 160, 32, 2)], ids=str)
+def test_short_groups_are_still_decoded_in_registers(compile_model, launches, sizes):
+    function, given, _ = int4_call("cpu", *sizes)
+    fast = compile_model(lambda *x: function(*x))
+    with pg.use("emulator", "gfx928"):
+        ours(lambda: function(*given))
+        uncompiled = len(launches)
+        fast(*given)
+    assert len(launches) == 2 * uncompiled
+
+
+@slow
 @has_scaled_mm
 @pytest.mark.parametrize("form", ["v1", pytest.param("v2", marks=has_v2)])
 @pytest.mark.parametrize("blocks", [[(0, 0)] * 2, [(1, 0)] * 2, [(1, 128), (128, 128)]], ids=str)

@@ -114,6 +114,12 @@ class _InductorLayouts(Layouts):
         is_ragged = isinstance(channels, int) and channels < 8
         return node if is_ragged else emit(IN_ORDER, node, [0, *range(2, 2 + len(pixels)), 1], True)
 
+    def as_scales(self, emit: Builder, node: Node) -> Node:
+        """A copy that was made for its dense rows must have them, or the product is a slow one."""
+        is_copy = node.target in (aten.clone.default, aten.constant_pad_nd.default)
+        is_dense = is_copy and value_of(node).is_contiguous()
+        return emit(IN_ORDER, node, [0, 1], True) if is_dense else node
+
     def takes_any_strides(self, node: Node) -> bool:
         if self._reads_memory or node.target in _NEED_A_DENSE_ROW:
             return super().takes_any_strides(node)

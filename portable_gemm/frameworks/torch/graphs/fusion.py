@@ -88,7 +88,8 @@ class _Kernel:
         values = self._as_a(first.a), self._as_b(first.b), c, first.bias, None, *second, *inputs
         further = [None] * (len(types) - 1)
         coded = first.coded[0], *(each.coded[1] for each in region.products)
-        if parts := [part for each in coded for part in each.parts]:
+        parts = [x and self._layouts.as_scales(self._emit, x) for y in coded for x in y.parts]
+        if parts:
             settings["encodings"] = [each.encoding for each in coded]
         given = as_arguments((*values, *further, *parts, *first.scalars), as_text(settings), Node)
         return self._emit(PRODUCT, first.window["form"] if first.window else "gemm", *given)

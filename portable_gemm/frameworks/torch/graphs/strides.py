@@ -29,6 +29,10 @@ class Layouts(ABC):
         """For a convolution to read."""
         return node
 
+    def as_scales(self, emit: Builder, node: Node) -> Node:
+        """For a quantised product to read."""
+        return node
+
     def takes_any_strides(self, node: Node) -> bool:
         return node.target in _KEEP_LAYOUT or torch.Tag.pointwise in getattr(
             node.target, "tags", ()
