@@ -242,12 +242,11 @@ def test_a_quantized_outlives_a_break_in_the_graph(device):
 
 
 @slow
-def test_a_trace_does_not_look_at_values(device):
+def test_it_is_exported(device):
     q, w = weights(device)
-    unmeasured = pg.Quantized.holding(q.encoding._replace(fits_f16=None), q.arrays)
     x = torch.randn(6, K, device=device).half()
     assert_close(
-        torch.export.export(Layer(unmeasured), (x,), strict=False).module()(x),
+        torch.export.export(Layer(q), (x,), strict=False).module()(x),
         x.float() @ w.T,
         1e-2,
     )

@@ -100,9 +100,7 @@ class Definition(ABC):
         for slot, encoding in zip(OPERANDS.values(), self.options.encodings, strict=False):
             if encoding:
                 arrays = values[slot], *itertools.islice(parts, len(PARTS))
-                # It lasts for one call, and measuring it would make each wait for the device.
-                known = encoding._replace(fits_f16=bool(encoding.fits_f16))
-                whole[slot] = Quantized.holding(known, arrays)
+                whole[slot] = Quantized.holding(encoding, arrays)
         return whole
 
 

@@ -47,9 +47,7 @@ def matrix(
     )
     coding = coding._replace(run=_NIBBLES.run) if coding.codes.bits < 8 else coding
     parts = [x if x is None else _in_steps(x, columns, length) for x in (scales, zeros)]
-    # Only the values could tell whether f16 holds them.
-    encoding = Encoding(coding, length, fits_f16=False)
-    return Quantized.holding(encoding, (codes, *parts, tensor_scale))
+    return Quantized.holding(Encoding(coding, length), (codes, *parts, tensor_scale))
 
 
 def _in_steps(of_blocks: Tensor, block: int, length: int) -> Tensor:
