@@ -11,6 +11,9 @@ from portable_gemm.lowering.fragments import plan_loads
 
 WORD_BYTES = 4
 BOOKKEEPING = 44  # Addresses, counters, and the weights that are being multiplied.
+OVERLAPPED_GROUP = (
+    12  # With shorter instructions, compilers start a group before the last has ended.
+)
 MARGIN = 1.04
 
 
@@ -24,7 +27,10 @@ def needed_registers(schedule: Schedule) -> float:
         in_use = held if schedule.streamed is None else schedule.group // 4
         return sums + sums / units + held + in_use
     copies = schedule.stage_bytes / schedule.threads / WORD_BYTES
-    copies /= 2 if schedule.copies_asynchronously else 1  # Then only their addresses.
+    if schedule.copies_asynchronously:
+        copies /= 2  # Only their addresses.
+    elif 0 < schedule.group < STEP:
+        copies += OVERLAPPED_GROUP
     return sums * (1 + bool(schedule.group)) + held + copies + _fragment(schedule) + BOOKKEEPING
 
 
