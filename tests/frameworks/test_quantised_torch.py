@@ -469,3 +469,24 @@ def test_cuda_graphs_replay_quantised_products():
         fast = torch.compile(model, backend="portable_gemm", mode="reduce-overhead", fullgraph=True)
         for x in torch.randn(4, 1, 1, 256, device="cuda"):
             assert_near(fast(x), exact(x), 1e-5)
+
+
+@slow
+@has_scaled_mm
+def test_port_records_them(tmp_path):
+    from portable_gemm import porting
+
+    function, (x, *rest), _ = int4_call("cpu")
+    eight, one = torch.randn(16, 32).to(E4M3), torch.ones(())
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            narrow = torch._scaled_mm(eight, eight.T, one, one, None, 2 * one, E4M3)
+            return function(x, *rest), narrow.bfloat16()
+
+    native = porting.port(Model(), x, backend="native")
+    porting.port(Model(), x, target="gfx928", strict=True).save(tmp_path / "record")
+    record = porting.Record.load(tmp_path / "record")
+    assert porting.compare(native, record).passed
+    formats = {each.layouts["b"].dtype.split(" scales")[0] for each in record.products}
+    assert formats == {"quantised fp8", "quantised int4", "f32"}
