@@ -7,6 +7,7 @@ import torch
 import transformers
 
 import portable_gemm as pg
+from portable_gemm.frameworks.hf.layer import QuantizedLinear
 
 LLAMA = {  # Llama 3.2 1B.
     "hidden_size": 2048,
@@ -65,18 +66,6 @@ class DecodeStep(Llama):
         return self.inner(x, past_key_values=self.cache, use_cache=True)[0]
 
 
-class Int4Linear(torch.nn.Module):
-    def __init__(self, weights: pg.Quantized) -> None:
-        super().__init__()
-        self.encoding = weights.encoding
-        self.register_buffer("codes", weights.arrays[0])
-        self.register_buffer("scales", weights.arrays[1])
-
-    def forward(self, x: Any) -> Any:
-        arrays = self.codes, self.scales, None, None
-        return pg.gemm(x, pg.Quantized.holding(self.encoding, arrays).T)
-
-
 @torch.no_grad()
 def int4_decode(device: str = "cuda") -> tuple[Any, Any, Any, Any]:
     """The model in int4, the same values in f16, an input, and the result in f32.
@@ -95,7 +84,8 @@ def int4_decode(device: str = "cuda") -> tuple[Any, Any, Any, Any]:
             scales = (torch.randint(52, 104, (n, k // 128), device=device) / 2**14).half()
             weights = pg.Quantized("int4", codes, scales, block=128)
             layer.weight.copy_((codes - 8.0) * scales.repeat_interleave(128, 1))
-            layers[id(layer)] = Int4Linear(weights)
+            layers[id(layer)] = QuantizedLinear(n, k, None, torch.float16, weights.nbytes)
+            layers[id(layer)].fill(weights, None)
     exact = copy.deepcopy(plain.half()).float()(x)
     # Each layer is taken for one that has been copied already.
     return copy.deepcopy(plain, layers), plain, x, exact
