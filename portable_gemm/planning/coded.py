@@ -38,7 +38,8 @@ def coded_operands(
             found[slot] = CodedArrays(encoding, (slot, *range(first, first + len(PARTS))))
             first += len(PARTS)
         elif (view := views[slot]).type in FP8_TYPES:
-            length, *_ = *(view.shape[-1:] if slot == A else view.shape[-2:]), 0
+            shape = view.shape or (0,)  # With no axes, it is refused later.
+            length = shape[-1] if slot == A else shape[-2:][0]
             encoding = Encoding(Coding(_OF_TYPE[view.type]), length, slot != A, True)
             found[slot] = CodedArrays(encoding, (slot,))
     return found

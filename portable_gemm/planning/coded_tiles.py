@@ -13,7 +13,7 @@ from portable_gemm.description.schedule import Schedule
 from portable_gemm.description.target import Target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.planning.occupancy import has_enough_registers
-from portable_gemm.planning.tiles import with_stages
+from portable_gemm.planning.tiles import SpecialisedTile, with_stages
 
 WEIGHT_ROWS = (32, 16, 8)  # Of a warp.
 ROWS_OF_A = (8, 16, 32, 48, 64)
@@ -21,6 +21,7 @@ ROWS_OF_A = (8, 16, 32, 48, 64)
 # second kernel. With more, warps must share their rows of a, which then outweigh the weights.
 WARPS = ((1, 8), (1, 4), (2, 4), (2, 2), (4, 2), (4, 1), (8, 1))
 MOST_ROWS_BY_STEPS = 128  # Of a, in a stage.
+CONSUMERS = ((128, 64), (192, 64), (256, 128))  # A tile's rows on Hopper, and each consumer's.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -80,30 +81,30 @@ def _specialised_kernels(base: Kernel, target: Target) -> list[Kernel]:
     if all(each.pipeline != "specialised" for each in target.instructions):
         return []
     kernels: list[Kernel] = []
-    for swaps, rows, consumers, n, cluster in _specialised_tiles(operand_type(base).bits == 8):
-        n >>= base.pair and not swaps
-        tiles = {"threadblock": (rows * consumers, n, STEP), "warp": (rows, n, STEP)}
+    for tile in _native_tiles() if operand_type(base).bits == 8 else _decoding_tiles():
+        n = tile.n >> (base.pair and not tile.transposed)
         kernel = replace(
-            base, pipeline="specialised", swap_operands=swaps, cluster=cluster, **tiles
-        )  # type: ignore[arg-type]
+            base,
+            threadblock=(tile.m, n, STEP),
+            warp=(tile.consumer_m, n, STEP),
+            pipeline="specialised",
+            cluster=tile.cluster,
+            swap_operands=tile.transposed,
+        )
         if any(map(has_enough_registers, _fitted(kernel, target))):
-            kernels += with_stages(kernel, consumers == 1, target)
+            kernels += with_stages(kernel, tile.shares_processor, target)
     return kernels
 
 
-def _specialised_tiles(is_native: bool) -> Iterator[tuple[bool, int, int, int, tuple[int, int]]]:
-    """(Whether the weights are A, a consumer's rows, consumers, n, cluster)."""
-    alone = 1, 1
-    for rows, consumers in ((64, 1), (64, 2), (64, 3), (128, 2)):
-        if is_native:
-            yield from ((True, rows, consumers, n, alone) for n in (16, 32, 64) if rows == 64)
-        elif consumers > 1:
-            yield from (
-                (True, rows, consumers, n, alone) for n in (32, 48, *range(64, 105, 8), 112, 128)
-            )
-    if is_native:
-        for (rows, consumers), n in itertools.product(
-            ((64, 2), (64, 3), (128, 2)), range(64, 193, 16)
-        ):
-            clusters = [alone, *[(2, 1), (1, 2)] * (n % 32 == 0)]
-            yield from ((False, rows, consumers, n, each) for each in clusters)
+def _decoding_tiles() -> Iterator[SpecialisedTile]:
+    """The weights are A. One consumer alone would leave the tensor cores idle as it decodes."""
+    for (m, rows), n in itertools.product(CONSUMERS, (32, 48, *range(64, 105, 8), 112, 128)):
+        yield SpecialisedTile(m, n, rows, transposed=True)
+
+
+def _native_tiles() -> Iterator[SpecialisedTile]:
+    for m, n in itertools.product((64, 128, 192), (16, 32, 64)):
+        yield SpecialisedTile(m, n, transposed=True, shares_processor=m == 64)
+    for (m, rows), n in itertools.product(CONSUMERS, range(64, 193, 16)):
+        clusters = [(1, 1), *[(2, 1), (1, 2)] * (n % 32 == 0)]
+        yield from (SpecialisedTile(m, n, rows, each) for each in clusters)

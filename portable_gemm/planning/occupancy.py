@@ -22,13 +22,12 @@ SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in anoth
 
 def has_enough_registers(schedule: Schedule) -> bool:
     """For the warp loop's sums, its fragments, and copies on their way."""
+    is_narrow_hip = schedule.target.language == "hip" and schedule.target.wave_size < 64
+    if any(schedule.codings) and schedule.specialised:
+        return needed_registers(schedule) <= CONSUMER_REGISTERS[schedule.consumers - 1]
     if any(schedule.codings):
-        most = (
-            CONSUMER_REGISTERS[schedule.consumers - 1]
-            if schedule.specialised
-            else most_registers(schedule) - CODED_RESERVE
-        )
-        return needed_registers(schedule) <= most
+        reserve = CODED_RESERVE + NARROW_WAVE_REGISTERS * is_narrow_hip
+        return needed_registers(schedule) + reserve <= most_registers(schedule)
     sums, copies, fragments = _contents(schedule)
     copies /= 4 if schedule.copies_asynchronously else 1  # Then only their addresses.
     needed = sums + copies + (1 + schedule.is_lean) * fragments + BOOKKEEPING_REGISTERS
@@ -38,7 +37,6 @@ def has_enough_registers(schedule: Schedule) -> bool:
         needed += 2 * _half_empty_registers(schedule) if schedule.is_lean else 0
     if schedule.copies_asynchronously and schedule.kernel.stages == 2:
         needed += TRANSPOSING_REGISTERS * (schedule.b.row_major and not schedule.a.row_major)
-    is_narrow_hip = schedule.target.language == "hip" and schedule.target.wave_size < 64
     needed += NARROW_WAVE_REGISTERS * (is_narrow_hip and not schedule.is_bulky)
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.
     return needed <= most_registers(schedule)

@@ -200,7 +200,7 @@ def _quantised_cases(target: Target) -> Iterator[Case]:
         name = "_".join(["_by_".join(formats), operands(kernel)[0].type.name, *tiles, str(number)])
         turns: Any = {"batch": 1 + (number % 5 == 4), "split_k": 1 + number % 3 // 2}
         turns |= {"bias": True, "beta": 2} if number % 4 == 3 else {}
-        yield Case(f"gemm_quantised.{name}", problem, kernel, file=__name__, **turns)  # type: ignore[arg-type]
+        yield Case(f"gemm_quantised.{name}", problem, kernel, file=__name__, **turns)
 
 
 def _row_cases(target: Target) -> Iterator[Case]:

@@ -49,3 +49,14 @@ def test_scratch_memory_that_is_never_written_gives_nan():
 def test_the_portable_fibers():
     script = "import numpy as np, portable_gemm as pg; x = np.ones(8, 'f2'); print(pg.gemm(x, x))"
     assert python("-c", script, CXX="c++ -DPG_PORTABLE_FIBERS").stdout == "8.0\n"
+
+
+def test_subnormals_are_kept_though_the_host_flushes_them(torch):
+    a, tiny = np.full((8, 32), 2.0**-20, np.float16), torch.tensor(1e-40)
+    assert torch.set_flush_denormal(True)
+    try:
+        got = pg.gemm(a, np.ones((32, 8), np.float16), out_dtype="f32")
+        assert tiny * 2 == 0  # The host's own setting is as it was.
+    finally:
+        torch.set_flush_denormal(False)
+    assert (got == 2.0**-15).all()

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfenv>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
@@ -262,7 +263,16 @@ static void run_cluster(Launch& launch, GlobalOrder& order, unsigned first_block
   fibers = std::move(m.fibers);
 }
 
+// A library in the process may have told the host to flush subnormals, which a card keeps.
+struct DefaultArithmetic {
+  std::fenv_t hosts;
+
+  DefaultArithmetic() { std::fegetenv(&hosts), std::fesetenv(FE_DFL_ENV); }
+  ~DefaultArithmetic() { std::fesetenv(&hosts); }
+};
+
 extern "C" void pg_emu_launch(Launch* launch) {
+  const DefaultArithmetic arithmetic;
   try {
     std::vector<Fiber> fibers(launch->cluster_blocks * launch->threads);
     GlobalOrder order;
