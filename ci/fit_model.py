@@ -24,6 +24,7 @@ from portable_gemm.profiler.workloads import Workload
 NEAR = 0.15  # Kernels within this of a problem's best matter most.
 RESTRAINT = 0.02  # Holds constants that the measurements say little about near their start.
 # An H100 would allow less, with other constants making up for it, but not a card with slower units.
+# Hopper's quantised loops run on no such card.
 LEAST_MULTIPLYING = 0.9
 # Where the fit starts: rough figures from the cards' documents.
 START = Constants(
@@ -101,7 +102,8 @@ def fitted(sample: Sample) -> Constants:
         constants = Constants(*np.exp(logarithms) * START)
         return np.concatenate([sample.errors(constants), RESTRAINT * logarithms])
 
-    lowest = [np.log(LEAST_MULTIPLYING) if x == "multiplying" else -np.inf for x in START._fields]
+    least = 0.2 if loop_of(sample.timings[0]).endswith("_specialised") else LEAST_MULTIPLYING
+    lowest = [np.log(least) if x == "multiplying" else -np.inf for x in START._fields]
     found = least_squares(
         errors, np.zeros(len(START)), bounds=(lowest, np.inf), loss="soft_l1", f_scale=0.03
     )

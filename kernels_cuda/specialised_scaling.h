@@ -89,6 +89,8 @@ struct ScalingLoop {
   // One instruction's rows of one member of A are a unit.
   static constexpr int UNITS = Sums::BANDS * A::MEMBERS, IN_UNIT = P::B::MEMBERS * Sums::IN_BAND;
   static constexpr int STEPS = P::GROUP / Mma::K;
+  // A short step fetches its scales while the tensor cores work. A long one loses by that.
+  static constexpr bool TAKES_LATE = !A::IS_STREAMED && UNITS == 1;
 
   // What wgmma reads and writes, until it is waited for.
   struct Group {
@@ -136,13 +138,13 @@ struct ScalingLoop {
     Group group = {};
     PG_ROLLED for (; steps > 0; --steps, ring.advance()) {
       Held now;
-      if (A::IS_STREAMED) now = feed.take();
+      if (!TAKES_LATE) now = feed.take();
       const StageAddress<P> stage(ring.stage, row);
       wait_for_phase(Barriers<P>::full(ring.stage), ring.lap);
       PG_UNROLL for (int turn = 0; turn < STEP / P::GROUP * UNITS; ++turn) {
         const int unit = turn % UNITS, k = turn / UNITS * P::GROUP;
         start_group(group, now, stage, unit, k, turns);
-        if (!A::IS_STREAMED && turn == 0) now = feed.take();  // While the tensor cores work.
+        if (TAKES_LATE && turn == 0) now = feed.take();
         wait_for_multiplies<0>();
         PG_UNROLL for (auto& sum : group.sums) pin(sum);
         if (turn + 1 == STEP / P::GROUP * UNITS) release<P>(ring.stage, thread % WAVE);

@@ -14,20 +14,17 @@ NARROW_WAVE_REGISTERS = 32  # LLVM takes so many more for a Radeon's loop that w
 TRANSPOSING_REGISTERS = 24  # Seen on Blackwell, with two stages and neither operand along k.
 RESERVED_BYTES = 1024  # Of shared memory, by the driver for each block, from Ampere on.
 CONSUMER_REGISTERS = (232, 232, 152)  # With one to three, as specialised_loop.h shares them out.
-CODED_RESERVE = (
-    20  # The estimate for a quantised kernel that takes all there are is this uncertain.
-)
+CODED_RESERVE = 20, 56  # By so many, ptxas and LLVM may pass a quantised kernel's estimate.
 SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in another block.
 
 
 def has_enough_registers(schedule: Schedule) -> bool:
     """For the warp loop's sums, its fragments, and copies on their way."""
-    is_narrow_hip = schedule.target.language == "hip" and schedule.target.wave_size < 64
+    is_llvm = schedule.target.language == "hip"
     if any(schedule.codings) and schedule.specialised:
         return needed_registers(schedule) <= CONSUMER_REGISTERS[schedule.consumers - 1]
     if any(schedule.codings):
-        reserve = CODED_RESERVE + NARROW_WAVE_REGISTERS * is_narrow_hip
-        return needed_registers(schedule) + reserve <= most_registers(schedule)
+        return needed_registers(schedule) + CODED_RESERVE[is_llvm] <= most_registers(schedule)
     sums, copies, fragments = _contents(schedule)
     copies /= 4 if schedule.copies_asynchronously else 1  # Then only their addresses.
     needed = sums + copies + (1 + schedule.is_lean) * fragments + BOOKKEEPING_REGISTERS
@@ -37,7 +34,9 @@ def has_enough_registers(schedule: Schedule) -> bool:
         needed += 2 * _half_empty_registers(schedule) if schedule.is_lean else 0
     if schedule.copies_asynchronously and schedule.kernel.stages == 2:
         needed += TRANSPOSING_REGISTERS * (schedule.b.row_major and not schedule.a.row_major)
-    needed += NARROW_WAVE_REGISTERS * (is_narrow_hip and not schedule.is_bulky)
+    needed += NARROW_WAVE_REGISTERS * (
+        is_llvm and schedule.target.wave_size < 64 and not schedule.is_bulky
+    )
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.
     return needed <= most_registers(schedule)
 

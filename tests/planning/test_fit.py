@@ -5,6 +5,8 @@ from support import ROOT
 
 from portable_gemm.planning.cost import fitted_constants
 
+FILE = ROOT / "ci" / "measurements.csv.gz"
+
 
 @pytest.fixture
 def fitting(monkeypatch):
@@ -14,12 +16,23 @@ def fitting(monkeypatch):
     return fit_model
 
 
-@pytest.mark.parametrize("target", ["sm75", "sm80", "sm90"])
-def test_the_favourite_is_nearly_the_fastest(fitting, target):
-    _, unseen = fitting.samples(fitting.read(), target)
-    constants = fitted_constants()[fitting.loop_of(unseen)]
+@pytest.mark.parametrize("loop", ["through_registers", "asynchronous", "specialised"])
+def test_the_favourite_is_nearly_the_fastest(fitting, loop):
+    _, unseen = fitting.samples(fitting.read(FILE), loop)
+    constants = fitted_constants()[loop]
     losses = unseen.losses(constants)
     assert len(losses) >= 16 and losses.mean() < 1.04
     # The check can fail: a model that takes loads for free picks worse.
     blind = constants._replace(shared=0, loaded_row=0, cache_row=0, latency=0, energy=0)
     assert unseen.losses(blind).mean() > 1.04
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loop", [x for x in fitted_constants() if x.startswith(("dec", "scal"))])
+def test_likewise_for_quantised_operands(fitting, loop):
+    _, unseen = fitting.samples(fitting.read(FILE.with_name(f"quantised_{FILE.name}")), loop)
+    constants = fitted_constants()[loop]
+    losses = unseen.losses(constants)
+    assert len(losses) >= 15 and losses.mean() < 1.07
+    # A model in which a split costs far too much picks worse.
+    assert unseen.losses(constants._replace(reduction=1e6)).mean() > 1.07
