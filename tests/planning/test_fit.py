@@ -1,5 +1,6 @@
 """The committed constants, judged on measured problems that they were not fitted to."""
 
+import numpy as np
 import pytest
 from support import ROOT
 
@@ -34,5 +35,4 @@ def test_likewise_for_quantised_operands(fitting, loop):
     constants = fitted_constants()[loop]
     losses = unseen.losses(constants)
     assert len(losses) >= 15 and losses.mean() < 1.07
-    # A model in which a split costs far too much picks worse.
-    assert unseen.losses(constants._replace(reduction=1e6)).mean() > 1.07
+    assert np.exp(unseen.loss).mean() > 1.15  # What picking blindly among them would lose.
