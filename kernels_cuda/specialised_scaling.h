@@ -70,7 +70,9 @@ struct Turns {
   u32 lap = consumer == 0;  // The first consumer's first turn is free.
 
   PG_DEVICE void wait() {
-    if (ARE_TAKEN) wait_for_phase(Barriers<P>::turn(consumer), lap);
+    if (!ARE_TAKEN) return;
+    wait_for_phase(Barriers<P>::turn(consumer), lap);
+    warp_barrier();  // Or a lane might miss this phase, once its first has passed the turn on.
     lap ^= 1;
   }
 

@@ -5,9 +5,20 @@ instruction deals k out to its lanes. Within a word, neighbours lie 16 bits apar
 puts two of them in the places of two 16-bit floats.
 """
 
-from portable_gemm.arrays.portable import Array, library_of, padded
-from portable_gemm.description.codings import QUARTERS, STEP, Coding
-from portable_gemm.description.elements import U8
+from portable_gemm.arrays.kinds import known_kind
+from portable_gemm.arrays.portable import (
+    Array,
+    library_of,
+    padded,
+)
+from portable_gemm.description.codings import (
+    QUARTERS,
+    STEP,
+    Coding,
+)
+from portable_gemm.description.elements import U8, ElementType
+from portable_gemm.description.values import ceil_div
+from portable_gemm.runtime.selection import current_choice
 
 
 def stored(codes: Array, coding: Coding) -> Array:
@@ -36,3 +47,21 @@ def _swapped(codes: Array, rows: int, columns: int, run: int) -> Array:
     *outer, length = codes.shape
     matrices = codes.reshape(*outer, length // (rows * columns * run), rows, columns, run)
     return matrices.swapaxes(-2, -3).reshape(*outer, length)
+
+
+def best_run(codes: Array, group: int) -> int:
+    """Every target takes every run. This one gives the other operand its widest loads.
+
+    A matrix load hands each lane two neighbours, and a plain one up to eight.
+    """
+    backend, target = current_choice()
+    is_for_hip = backend == "hip" or known_kind(codes).is_for_hip
+    loads_matrices = "load_matrix" in target.features if target else not is_for_hip
+    return 2 if loads_matrices else max(2, min(8, (group or STEP) // QUARTERS))
+
+
+def stored_by_block(values: Array, element: ElementType, coding: Coding, length: int) -> Array:
+    """What a warp reads in one step lies together: all of a row's, or else one from each row."""
+    if 0 < coding.block < STEP:
+        return padded(values, element, ceil_div(ceil_div(length, STEP) * STEP, coding.block))
+    return padded(values.swapaxes(-1, -2), element, values.shape[-2]).swapaxes(-1, -2)

@@ -69,7 +69,7 @@ def pack(x: Any, form: str) -> Packed:
             "type in an interleaved layout"
         )
     x = x if kind_of(x) else dlpack.adopt("x", x)
-    if isinstance(x, Packed) or len(x.shape) < 2:
+    if isinstance(x, Wrapper) or len(x.shape) < 2:
         raise ArgumentError(f"x must be a matrix or a batch of them, not yet packed; got {x!r:.80}")
     type_name = str(getattr(x.dtype, "name", x.dtype)).removeprefix("torch.")
     if type_name != "bool":

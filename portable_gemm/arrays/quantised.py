@@ -1,54 +1,42 @@
 """`Quantized` and `dequantize`."""
 
 import functools
-import itertools
-import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from portable_gemm.arrays import code_order
-from portable_gemm.arrays.kinds import Form, Kind, Wrapper, is_traced, known_kind
+from portable_gemm.arrays.code_inputs import (
+    as_matrices,
+    blocks_shape,
+    checked_codes,
+    checked_scales,
+    checked_tensor_scale,
+    checked_zeros,
+    for_blocks,
+    parse_block,
+)
+from portable_gemm.arrays.code_values import (
+    BYTE_SCALES,
+    fits_f16,
+    scale_values,
+    values_of,
+)
+from portable_gemm.arrays.kinds import Form, Kind, Wrapper, is_traced
 from portable_gemm.arrays.portable import (
     Array,
-    adopted,
-    constant,
-    converted,
-    library_of,
-    looked_up,
     on_device_of,
-    padded,
-    type_name,
     zeros,
 )
 from portable_gemm.arrays.views import View
 from portable_gemm.description.codings import (
-    CODE_FORMATS,
-    QUARTERS,
     SCALE_TYPES,
-    STEP,
     CodeFormat,
     Coding,
     Encoding,
     parse_format,
 )
-from portable_gemm.description.elements import E4M3, E8M0, F16, F32, S16, S64, U8, ElementType
-from portable_gemm.description.values import ceil_div, parse_count, split_counts
-from portable_gemm.errors import ArgumentError, ArgumentTypeError
-from portable_gemm.runtime.selection import current_choice
-
-# Scales of one byte are kept as such, since not every library has a type for them.
-BYTE_SCALES = {
-    E4M3: CODE_FORMATS["fp8"].values,
-    E8M0: (*(2.0**power for power in range(-127, 128)), math.nan),
-}
-F16_RANGE = 2.0**-14, 65504.0  # Of its normal numbers.
-
-
-@functools.cache
-def rising_scales(element: ElementType) -> tuple[float, ...]:
-    """The values of a byte type's first codes, up to its largest."""
-    return tuple(itertools.takewhile(math.isfinite, BYTE_SCALES[element]))
+from portable_gemm.description.elements import F32, S16, U8, ElementType
+from portable_gemm.errors import ArgumentTypeError
 
 
 class _QuantizedKind(Kind):
@@ -96,11 +84,11 @@ class Quantized(Wrapper):
             blocks = parse_block(block, form, codes.shape)
             shape = blocks_shape(codes.shape, blocks)
             parts = (
-                _checked_scales(form, _for_blocks("scales", scales, codes, shape)),
-                _checked_zeros(form, zeros, codes, shape),
-                _checked_tensor_scale(tensor_scale, codes),
+                checked_scales(form, for_blocks("scales", scales, codes, shape)),
+                checked_zeros(form, zeros, codes, shape),
+                checked_tensor_scale(tensor_scale, codes),
             )
-            made = assembled(form, _checked_codes(form, codes), blocks, *parts).measured()
+            made = measured(assembled(form, checked_codes(form, codes), blocks, *parts))
         vars(self).update(vars(made))
 
     @staticmethod
@@ -142,63 +130,23 @@ class Quantized(Wrapper):
         return self._transposed()
 
     def _transposed(self) -> "Quantized":
-        coding, length, is_transposed, fits_f16 = self.encoding
-        return self.holding(Encoding(coding, length, not is_transposed, fits_f16), self.arrays)
+        return self.holding(self.encoding.transposed(), self.arrays)
 
-    def measured(self) -> "Quantized":
-        """With `fits_f16` found out, which takes a wait for the device."""
-        with on_device_of(self.arrays[0]):
-            return self.holding(self.encoding._replace(fits_f16=_fits_f16(self)), self.arrays)
+
+def measured(q: Quantized, fits: bool | None = None) -> Quantized:
+    """With its `fits_f16` set. Finding that out takes a wait for the device."""
+    with on_device_of(q.arrays[0]):
+        fits = fits_f16(q.encoding, q.arrays) if fits is None else fits
+    return q.holding(q.encoding._replace(fits_f16=fits), q.arrays)
 
 
 def dequantize(q: Quantized) -> Array:
     """The values that `q` stands for, as an f32 array on its device."""
     if not isinstance(q, Quantized):
         raise ArgumentTypeError(f"dequantize takes a Quantized; got a {type(q).__name__}")
-    (coding, length, is_transposed, _), (data, _, own_zeros, tensor_scale) = q.encoding, q.arrays
-    with on_device_of(data):
-        values = looked_up(coding.codes.values, code_order.in_order(data, coding, length))
-        spread = _spreader(values, coding)
-        values -= (coding.codes.zero or 0) if own_zeros is None else spread(own_zeros)
-        values *= spread(_scale_values(q))
-        if tensor_scale is not None:
-            values *= tensor_scale
-    return values.swapaxes(-1, -2) if is_transposed else values
-
-
-def _spreader(values: Array, coding: Coding) -> Callable[[Array], Array]:
-    """A function that gives each element its block's value."""
-    rows, length = values.shape[-2:]
-
-    def spread(of_blocks: Array) -> Array:
-        result = converted(of_blocks, F32)
-        if result.shape[-2] > 1 and coding.block_rows > 1:
-            result = result[..., _blocks_of(values, rows, coding.block_rows), :]
-        return result[..., _blocks_of(values, length, coding.block)] if coding.block else result
-
-    return spread
-
-
-def _blocks_of(like: Array, count: int, block: int) -> Array:
-    return ((zeros(like, S64, (count,)) + 1).cumsum(0) - 1) // block
-
-
-def _scale_values(q: Quantized) -> Array:
-    values = BYTE_SCALES.get(SCALE_TYPES[q.encoding.coding.scale])
-    return looked_up(values, q.arrays[1]) if values else converted(q.arrays[1], F32)
-
-
-def _fits_f16(q: Quantized) -> bool:
-    """Whether rounding to f16 moves no value more than it would its block's largest."""
-    (coding, length, *_), tensor_scale = q.encoding, q.arrays[3]
-    form, blocks = coding.codes, ceil_div(length, coding.block) if coding.block else 1
-    scales = abs(_scale_values(q))[..., :blocks]
-    scales = scales if tensor_scale is None else scales * abs(tensor_scale)
-    is_fine = scales * (form.largest - (form.zero or 0)) >= F16_RANGE[0]
-    if form.zero is not None:  # A whole multiple of a subnormal is exact, or else normal.
-        is_fine |= converted(converted(scales, F16), F32) == scales
-    farthest = form.largest if form.zero is None else len(form.values)
-    return bool(((is_fine | (scales == 0)) & (scales * farthest <= F16_RANGE[1])).all())
+    with on_device_of(q.arrays[0]):
+        values = values_of(q.encoding, q.arrays)
+    return values.swapaxes(-1, -2) if q.encoding.is_transposed else values
 
 
 def assembled(
@@ -208,7 +156,6 @@ def assembled(
     scales: tuple[Array, ElementType],
     own_zeros: Array = None,
     tensor_scale: Array = None,
-    run: int = 0,
 ) -> Quantized:
     """From a byte for each code. Nothing is checked, and nothing waits for the device."""
     (rows, length), (values, element) = codes.shape[-2:], scales
@@ -217,132 +164,41 @@ def assembled(
     coding = Coding(
         form.name, element.name, *block, own_zeros is not None, tensor_scale is not None
     )
-    coding = coding._replace(run=run or _run(codes, coding.group)) if form.bits < 8 else coding
-    arrays = (
-        code_order.stored(codes, coding),
-        _as_kernels_read(values, U8 if element in BYTE_SCALES else element, coding, length),
-        None if own_zeros is None else _as_kernels_read(own_zeros, form.zero_type, coding, length),
-        tensor_scale,
-    )
+    if form.bits < 8:
+        coding = coding._replace(run=code_order.best_run(codes, coding.group))
+    return in_coding(coding, codes, values, own_zeros, tensor_scale)
+
+
+def in_coding(coding: Coding, codes: Array, *parts: Array) -> Quantized:
+    """Likewise, with an array or None for each of PARTS."""
+    length = codes.shape[-1]
+    arrays = code_order.stored(codes, coding), *_stored_parts(coding, length, *parts)
     return Quantized.holding(Encoding(coding, length), arrays)
 
 
-def _run(codes: Array, group: int) -> int:
-    """Every target takes every run. This one gives the other operand its widest loads.
-
-    A matrix load hands each lane two neighbours, and a plain one up to eight.
-    """
-    backend, target = current_choice()
-    is_for_hip = backend == "hip" or known_kind(codes).is_for_hip
-    loads_matrices = "load_matrix" in target.features if target else not is_for_hip
-    return 2 if loads_matrices else max(2, min(8, (group or STEP) // QUARTERS))
-
-
-def _as_kernels_read(values: Array, element: ElementType, coding: Coding, length: int) -> Array:
-    """What a warp reads in one step lies together: all of a row's, or else one from each row."""
-    if 0 < coding.block < STEP:
-        return padded(values, element, ceil_div(ceil_div(length, STEP) * STEP, coding.block))
-    return padded(values.swapaxes(-1, -2), element, values.shape[-2]).swapaxes(-1, -2)
+def _stored_parts(
+    coding: Coding, length: int, scales: Array, own_zeros: Array, tensor_scale: Array
+) -> list[Array]:
+    element = SCALE_TYPES[coding.scale]
+    typed = (scales, U8 if element in BYTE_SCALES else element), (own_zeros, coding.codes.zero_type)
+    stored = (
+        x if x is None else code_order.stored_by_block(x, y, coding, length) for x, y in typed
+    )
+    return [*stored, tensor_scale]
 
 
-def as_matrices(name: str, array: Array) -> Array:
-    if (array := adopted(name, array)).ndim < 2:
-        raise ArgumentError(f"{name} must be (..., n, k); got the shape {tuple(array.shape)}")
-    return array
-
-
-def parse_block(block: Any, form: CodeFormat, shape: Sequence[int]) -> tuple[int, int]:
-    """(rows, columns), each no larger than the matrix."""
-    sizes = split_counts(form.block or max(1, shape[-1]) if block is None else block)
-    if len(sizes) not in (1, 2):
-        raise ArgumentError(f"block must be a length, or a pair (rows, columns); got {block!r}")
-    rows, columns = [1, *(parse_count("block", size) for size in sizes)][-2:]
-    return min(rows, max(1, shape[-2])), min(columns, max(1, shape[-1]))
-
-
-def blocks_shape(shape: Sequence[int], block: tuple[int, int]) -> tuple[int, ...]:
-    """An empty row still has a scale."""
-    return *shape[:-2], ceil_div(shape[-2], block[0]), max(1, ceil_div(shape[-1], block[1]))
-
-
-def _beside(name: str, array: Array, codes: Array) -> Array:
-    array = adopted(name, array)
-    kind, own = known_kind(array), known_kind(codes)
-    if kind is not own or kind.device(array) != own.device(codes):
-        raise ArgumentError(f"{name} must be of the codes' library, and on their device")
-    return array
-
-
-def _for_blocks(name: str, array: Array, codes: Array, shape: tuple[int, ...]) -> Array:
-    """Axes of one element may be left out, as checkpoints do."""
-    array = _beside(name, array, codes)
-    if [x for x in array.shape if x != 1] != [x for x in shape if x != 1]:
-        raise ArgumentError(
-            f"{name} has shape {tuple(array.shape)}; codes of shape {tuple(codes.shape)} need "
-            f"one for each block: {shape}"
-        )
-    return array.reshape(shape)
-
-
-def _checked_codes(form: CodeFormat, codes: Array) -> Array:
-    if form.native and form.native.is_float:
-        if type_name(codes) != form.native.array_name:
-            wanted = form.native.array_name
-            raise ArgumentTypeError(f"codes are {type_name(codes)}; {form.name} needs {wanted}")
-        return codes.view(library_of(codes).uint8)
-    least = min(form.values) if form.zero is not None else 0
-    _check_whole("codes", codes, int(least), int(least) + len(form.values) - 1)
-    return converted(converted(codes, S16) & 255, U8) if least else converted(codes, U8)
-
-
-def _check_whole(name: str, array: Array, least: int, most: int) -> None:
-    kind = type_name(array)
-    if "int" not in kind and "float" not in kind:
-        raise ArgumentTypeError(f"{name} must be whole numbers; got {kind}")
-    # PyTorch finds no extremes of its wider unsigned types.
-    values = array if kind in ("int8", "uint8", "int32") else converted(array, F32)
-    if "float" in kind and not bool((values == values.round()).all()):
-        raise ArgumentError(f"{name} must be whole numbers; some of these {kind} are not")
-    if 0 not in array.shape and not least <= (low := values.min().item()) <= most:
-        raise ArgumentError(f"{name} go down to {low:g}; they must be from {least} to {most}")
-    if 0 not in array.shape and (high := values.max().item()) > most:
-        raise ArgumentError(f"{name} go up to {high:g}; they must be from {least} to {most}")
-
-
-def _checked_scales(form: CodeFormat, scales: Array) -> tuple[Array, ElementType]:
-    """In the format's own type if that holds them exactly, and else in theirs."""
-    name = type_name(scales)
-    element = next((x for x in SCALE_TYPES.values() if x.array_name == name), F32)
-    if "float" not in name:
-        raise ArgumentTypeError(f"scales must be floats; got {name}")
-    if element in BYTE_SCALES:
-        return scales.view(library_of(scales).uint8), element
-    if form.scale:
-        values, sizes = converted(scales, F32), rising_scales(form.scale)
-        below = library_of(values).searchsorted(constant(values, sizes[:-1]), values.reshape(-1))
-        if bool((looked_up(sizes, below) == values.reshape(-1)).all()):
-            return below.reshape(scales.shape), form.scale
-    return scales, element
-
-
-def _checked_zeros(form: CodeFormat, given: Array, codes: Array, shape: tuple[int, ...]) -> Array:
-    """None if they are all the usual one, which is quicker."""
-    if given is None:
-        return None
-    if form.zero is None:
-        raise ArgumentError(f"{form.name} has no zeros")
-    given = _for_blocks("zeros", given, codes, shape)
-    _check_whole("zeros", given, int(min(form.values)), int(form.largest) + 1)
-    given = converted(given, S16)
-    return None if bool((given == form.zero).all()) else given
-
-
-def _checked_tensor_scale(given: Array, codes: Array) -> Array:
-    if given is None:
-        return None
-    result = zeros(codes, F32, (*codes.shape[:-2], 1, 1))
-    if isinstance(given, numbers.Real):
-        return result + float(given)
-    if math.prod((given := _beside("tensor_scale", given, codes)).shape) == 1:
-        return result + converted(given, F32).reshape(1, 1)
-    return result + converted(_for_blocks("tensor_scale", given, codes, tuple(result.shape)), F32)
+def with_all_parts(q: Quantized) -> Quantized:
+    """The same codes and values, with scales in f32 and with nothing left out."""
+    (coding, length, *_), (data, stored, own_zeros, tensor_scale) = q.encoding, q.arrays
+    usual = coding.codes.zero
+    coding_with_all = coding._replace(
+        scale=F32.name, has_zeros=usual is not None, has_tensor_scale=True
+    )
+    with on_device_of(data):
+        scales = scale_values(coding, stored)
+        if own_zeros is None and usual is not None:
+            own_zeros = zeros(data, S16, tuple(scales.shape)) + usual
+        if tensor_scale is None:
+            tensor_scale = zeros(data, F32, (*data.shape[:-2], 1, 1)) + 1
+        parts = _stored_parts(coding_with_all, length, scales, own_zeros, tensor_scale)
+    return q.holding(q.encoding._replace(coding=coding_with_all), (data, *parts))

@@ -7,6 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from portable_gemm.arrays.code_inputs import as_matrices, blocks_shape, parse_block
+from portable_gemm.arrays.code_values import (
+    BYTE_SCALES,
+    rising_scales,
+)
 from portable_gemm.arrays.kinds import known_kind
 from portable_gemm.arrays.portable import (
     Array,
@@ -18,15 +23,7 @@ from portable_gemm.arrays.portable import (
     padded,
     type_name,
 )
-from portable_gemm.arrays.quantised import (
-    BYTE_SCALES,
-    Quantized,
-    as_matrices,
-    assembled,
-    blocks_shape,
-    parse_block,
-    rising_scales,
-)
+from portable_gemm.arrays.quantised import Quantized, assembled, measured
 from portable_gemm.description.codings import CodeFormat, parse_format
 from portable_gemm.description.elements import E4M3, E8M0, F32, S16, U8
 from portable_gemm.description.values import parse_flag
@@ -50,11 +47,9 @@ def quantize(
     sizes = parse_block(block, form, w.shape)
     with on_device_of(w):
         q = _quantized(form, w, sizes, symmetric)
-    if not form.native or known_kind(w).device(w) is None:
-        return q.measured()
     # Activations are quantised to 8 bits on every step, which must not wait for the device.
-    fits_f16 = symmetric and type_name(w) == "float16"
-    return q.holding(q.encoding._replace(fits_f16=fits_f16), q.arrays)
+    may_wait = not form.native or known_kind(w).device(w) is None
+    return measured(q, None if may_wait else symmetric and type_name(w) == "float16")
 
 
 def _quantized(form: CodeFormat, w: Array, block: tuple[int, int], symmetric: bool) -> Quantized:

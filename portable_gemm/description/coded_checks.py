@@ -20,7 +20,7 @@ def check_coded(schedule: Schedule) -> None:
 def _of_operands(schedule: Schedule) -> dict[str, bool]:
     a, b, instruction = schedule.a, schedule.b, schedule.instruction
     is_along_k = (a.layout, b.layout) == ("row", "column")
-    needs = {"kind 'plain', a row-major a and a column-major b": is_along_k}
+    needs = {"a row-major a and a column-major b": is_along_k}
     if schedule.element.bits == 8:
         is_native = instruction.a_type.bits == 8 and all(
             coding and not coding.has_zeros and operand.type in coding.codes.instruction_types
@@ -53,7 +53,7 @@ def _of_blocks(schedule: Schedule) -> dict[str, bool]:
 def _of_loop(schedule: Schedule) -> dict[str, bool]:
     kernel, weights = schedule.kernel, schedule.codings[not schedule.swapped]
     needs = {
-        f"kind 'plain' and a warp k of {STEP}": kernel.kind == "plain" and kernel.warp[2] == STEP,
+        f"a warp k of {STEP}": kernel.warp[2] == STEP,
         "parallel split-K": kernel.split_k_mode in (None, "parallel"),
     }
     if not schedule.specialised:

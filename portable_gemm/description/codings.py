@@ -22,6 +22,7 @@ from portable_gemm.errors import ArgumentError
 
 STEP = 128  # Codes of a row that a warp takes at a time.
 QUARTERS = 4  # So many lanes may share a row, each with a vector of every 64 bytes.
+IN_ORDER = 16  # The run of codes that are bytes.
 PARTS = ("scales", "zeros", "tensor_scale")  # The arrays that may go with the codes.
 SCALE_TYPES = {each.name: each for each in (F32, F16, BF16, E4M3, E8M0)}
 
@@ -104,8 +105,8 @@ class Coding(NamedTuple):
     block: int = 0  # 0 is a whole row.
     has_zeros: bool = False
     has_tensor_scale: bool = False
-    # A row is dealt out to the quarters in runs of so many codes. With 8 bits that is their order.
-    run: int = 16
+    # A row is dealt out to the quarters in runs of so many codes.
+    run: int = IN_ORDER
     divides: bool = False  # By its scales.
 
     def __str__(self) -> str:
@@ -140,7 +141,7 @@ def read_coding(text: str) -> Coding:
     if match := _CODING.fullmatch(" ".join(text.lower().split())):
         name, use, scale, rows, block, zeros, tensor_scale, run = match.groups()
         blocks = scale or "", int(rows or 1), int(block or 0)
-        coding = Coding(name, *blocks, bool(zeros), bool(tensor_scale), int(run or 16))
+        coding = Coding(name, *blocks, bool(zeros), bool(tensor_scale), int(run or IN_ORDER))
         has_known_names = name == coding.codes.name and scale in (None, *SCALE_TYPES)
         has_its_zeros = not zeros or (scale and coding.codes.zero is not None)
         if has_known_names and has_its_zeros and bool(run) == (coding.codes.bits < 8):
@@ -164,4 +165,5 @@ class Encoding(NamedTuple):
     fits_f16: bool = False  # Whether it is known that no value would overflow or vanish in f16.
 
     def transposed(self) -> "Encoding":
-        return self._replace(is_transposed=not self.is_transposed)
+        """Dynamo cannot read `_replace`."""
+        return Encoding(self.coding, self.length, not self.is_transposed, self.fits_f16)

@@ -254,7 +254,8 @@ def _check_types(kernel: Kernel) -> None:
             f"the result must then be {accumulator} too, and is {result}"
         )
     compute = compute_type(kernel)
-    added = result, a.stored, accumulator, compute.real if planar else compute
+    added = [result, a.stored, accumulator, compute.real if planar else compute]
+    added += [F16, BF16] * any(codings(kernel))  # The call's a may have been either.
     # An integer that the epilogue's type cannot hold would wrap around unseen.
     least, most = compute.limits
     fitting = (x for x in added if compute.is_float or least <= x.limits[0] <= x.limits[1] <= most)
@@ -287,6 +288,11 @@ def _check_layouts(kernel: Kernel) -> None:
     if kernel.converts_first and not may_convert_first(kernel):
         raise ArgumentError(
             "converts_first needs bf16 operands, precision 'f16', kind 'plain' and no interleaving"
+        )
+    is_usual = kernel.kind == "plain" and not kernel.scaled and kernel.accumulator in (None, "f32")
+    if any(codings(kernel)) and not is_usual:
+        raise ArgumentError(
+            "a kernel with codings has kind 'plain', sums in f32, and is not scaled"
         )
     if kernel.scaled and kernel.kind == "planar":
         raise ArgumentError("a planar kernel cannot be scaled")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from portable_gemm.arrays.quantised import Quantized
+from portable_gemm.arrays.quantised import Quantized, with_all_parts
 from portable_gemm.errors import ArgumentError
 from portable_gemm.planning.coded import OPERANDS
 from portable_gemm.planning.extras import PAIRED_B, is_pair
@@ -19,15 +19,24 @@ def taken_apart(values: Sequence[Any], keywords: Keywords) -> tuple[tuple[Any, .
     *arrays, alpha, beta = values
     slots = _PAIR if is_pair(keywords.epilogue) else _SINGLE
     if slots is _PAIR:
-        _check_pair(values[B], values[PAIRED_B])
+        arrays[B], arrays[PAIRED_B] = _coded_alike(values[B], values[PAIRED_B])
     encodings: list[Any] = [None] * len(slots)
     for i, slot in enumerate(slots):
-        if type(operand := values[slot]) is Quantized:
+        if type(operand := arrays[slot]) is Quantized:
             arrays[slot], encodings[i] = operand.arrays[0], operand.encoding
             arrays += operand.arrays[1:]
     if not any(encodings):
         return tuple(values), keywords
-    return (*arrays, alpha, beta), _new_tuple(Keywords, (*keywords[:-1], tuple(encodings)))
+    *others, _ = keywords  # Its encodings come last, and `_replace` would cost a microsecond.
+    return (*arrays, alpha, beta), _new_tuple(Keywords, (*others, tuple(encodings)))
+
+
+def _coded_alike(*members: Any) -> tuple[Any, ...]:
+    """One may have left out its zeros, say, since they were all the usual one."""
+    _check_pair(*members)
+    if type(members[0]) is Quantized and members[0].encoding.coding != members[1].encoding.coding:
+        return tuple(map(with_all_parts, members))
+    return members
 
 
 def _check_pair(*members: Any) -> None:

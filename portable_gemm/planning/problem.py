@@ -48,9 +48,9 @@ class Coded(NamedTuple):
 
     coding: Coding
     length: int  # Of a row as it is stored, in codes.
-    is_along_k: bool  # Whether those rows are.
-    fits_f16: bool
-    parts: tuple[tuple[str, "Matrix"], ...]  # Its scales and so on, by name.
+    is_along_k: bool = True  # Whether those rows are.
+    fits_f16: bool = True
+    parts: tuple[tuple[str, "Matrix"], ...] = ()  # Its scales and so on, by name.
 
     def changed(self, change: Callable[["Matrix"], "Matrix"]) -> "Coded":
         return self._replace(parts=tuple((name, change(x)) for name, x in self.parts))

@@ -10,7 +10,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from portable_gemm.description.codings import HALVES, STEP, Coding
+from portable_gemm.description.codings import HALVES, IN_ORDER, STEP, Coding
 from portable_gemm.description.elements import BF16, E4M3_FNUZ, F16, F32, ElementType, Operand
 from portable_gemm.description.fitting import fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel, changed, codings, operands
@@ -18,15 +18,21 @@ from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
-from portable_gemm.lowering.source import DECODED_TILE, lower_decoding
 from portable_gemm.planning.candidates import base_kernel
 from portable_gemm.planning.coded_tiles import coded_kernels
 from portable_gemm.planning.cost import Model
+from portable_gemm.planning.decoding import (
+    add_through_scratch,
+    decoded,
+    in_whole_vectors,
+    loses_range,
+    plain_type,
+)
 from portable_gemm.planning.options import Options, with_epilogue_types
 from portable_gemm.planning.planner import Planner, stored_batch
 from portable_gemm.planning.portfolio import TALL, fastest
 from portable_gemm.planning.problem import Coded, Matrix, Problem, planned_alike
-from portable_gemm.planning.select import kernel_for, warn_of_slow_bf16
+from portable_gemm.planning.select import warn_of_slow_bf16
 
 MAX_STRIDE = 1 << 20  # Of a row of codes or scales. A tile's offsets are 32-bit numbers.
 MAX_ROWS = 1 << 30
@@ -46,26 +52,33 @@ class Way(NamedTuple):
 def add_quantised(planner: Planner, problem: Problem, options: Options) -> Kernel:
     """Gives the product's kernel. `problem` is simplified."""
     _check_types(problem, options)
+    if problem.k == 0 and options.kernel and options.kernel.b_coding:  # It has nothing to do.
+        options = dataclasses.replace(options, kernel=None)
     in_use, kernel = planner.scratch_used, _in_registers(problem, options, planner.target)
     for piece in (_without_work(problem) if problem.is_empty else problem).pieces():
         planner.scratch_used = in_use  # The pieces run one after the other.
         if kernel and kernel.b_coding:
             planner.add_product(_for_kernel(planner, piece, kernel), kernel, options.split_k)
         else:
-            kernel = _add_through_scratch(planner, piece, options)
+            kernel = add_through_scratch(planner, piece, options)
     assert kernel
     return kernel
 
 
 def _check_types(problem: Problem, options: Options) -> None:
     for name, matrix in (("a", problem.a), ("b", problem.b)):
-        if not matrix.coded and (matrix.type not in (F16, BF16, F32) or matrix.groups != (1, 1)):
+        if matrix.groups != (1, 1):
+            raise ArgumentTypeError(f"{name} cannot be packed where an operand is quantised or fp8")
+        if not matrix.coded and matrix.type not in (F16, BF16, F32):
             raise ArgumentTypeError(
                 f"{name} is {matrix.type}; beside a quantised or fp8 operand it must be f16, bf16, "
-                "f32, fp8 or quantised too, and not packed"
+                "f32, fp8 or quantised too"
             )
     if problem.a.coded and problem.b.coded and options.precision not in (None, "ieee"):
         raise ArgumentError(f"precision {options.precision!r} is not for two quantised operands")
+    # The rest is checked as for plain operands, whichever types the kernel will have.
+    plain = Operand(plain_type(problem), True)
+    with_epilogue_types(base_kernel((plain, plain, problem.d.operand(True)), options), problem)
 
 
 def _without_work(problem: Problem) -> Problem:
@@ -112,7 +125,7 @@ def _most_rows_in_registers(problem: Problem, options: Options, model: Model) ->
     schedule, element = fit(model.kernels[-1], model.target), problem.a.type
     matrices = math.prod(stored_batch(problem.b, problem.batch)) << schedule.kernel.pair
     is_small = matrices * problem.n * problem.k * element.size <= MAX_SCRATCH_BYTES
-    if options.split_k or problem.a.coded or _decoded_type(problem) is not element or not is_small:
+    if options.split_k or problem.a.coded or loses_range(problem, options) or not is_small:
         return TALL
     target, is_simt = model.target, schedule.instruction.op_class == "simt"
     rate = target.simt_rate if is_simt else target.matrix_rate
@@ -152,19 +165,22 @@ def _suits_steps(coding: Coding, part: Matrix, k: int) -> bool:
 def _ways(problem: Problem, options: Options, target: Target) -> list[Way]:
     """The best first."""
     if not (coded := problem.a.coded):
-        element, scaled = problem.a.type, Coding(HALVES.name, F32.name, divides=True)
-        is_converted = element is BF16 and options.precision == "f16"
-        if is_converted and gains_from_f16(
-            _base_for(Way(BF16, BF16, None), problem, options), target
-        ):
-            return [Way(F16, F16, scaled)]
-        return [Way(element, element, None)]
+        as_it_is = Way(problem.a.type, problem.a.type, None)
+        if problem.a.type is not BF16:
+            return [as_it_is]
+        row_scaled = Way(F16, F16, Coding(HALVES.name, F32.name, divides=True))
+        gains = gains_from_f16(_base_for(as_it_is, problem, options), target)
+        return (
+            [row_scaled]
+            if gains and options.precision == "f16"
+            else [as_it_is, *[row_scaled] * bool(options.kernel)]
+        )
     assert problem.b.coded
     coding = coded.coding
-    decoded = Coding(HALVES.name, *coding[1:4], has_tensor_scale=coding.has_tensor_scale)
+    as_halves = coding._replace(format=HALVES.name, has_zeros=False, run=IN_ORDER)
     offered = {(each.a_type, each.b_type) for each in target.instructions}
     pairs = itertools.product(*(x.coding.codes.instruction_types for x in (coded, problem.b.coded)))
-    return [*(Way(*pair, coding) for pair in pairs if pair in offered), Way(F16, F16, decoded)]
+    return [*(Way(*pair, coding) for pair in pairs if pair in offered), Way(F16, F16, as_halves)]
 
 
 def _base_for(way: Way, problem: Problem, options: Options) -> Kernel:
@@ -191,72 +207,15 @@ def _for_kernel(planner: Planner, piece: Problem, kernel: Kernel) -> Problem:
         a = _with_row_scales(planner.converted(a, batch), coding)
     elif a.coded and coding and (element := operands(kernel)[0].type) in (F16, E4M3_FNUZ):
         scales = tuple(part for part in a.coded.parts if part[0] != "zeros")
-        a = _decoded(planner, a, element, batch, scales=False)
-        a = _in_whole_vectors(a)._replace(coded=Coded(coding, piece.k, True, True, scales))
+        a = decoded(planner, a, element, batch, scales=False)
+        a = in_whole_vectors(a)._replace(coded=Coded(coding, piece.k, parts=scales))
     b = planner.aligned(piece.b.transposed(), batch).transposed()
     return piece._replace(a=planner.aligned(a, batch), b=b)
-
-
-def _in_whole_vectors(copy: Matrix) -> Matrix:
-    """Scratch memory has room for that."""
-    vector = VECTOR_BYTES // copy.type.size
-    return copy._replace(columns=ceil_div(copy.columns, vector) * vector)
 
 
 def _with_row_scales(converted: Matrix, coding: Coding) -> Matrix:
     """Each row ends in the power of two that it was multiplied by."""
     end = converted.offset + converted.columns * F16.size
     scales = converted._replace(type=F32, columns=1, column_stride=0, offset=end)
-    coded = Coded(coding, converted.columns, True, True, (("scales", scales),))
+    coded = Coded(coding, converted.columns, parts=(("scales", scales),))
     return converted._replace(type=F16, coded=coded)
-
-
-def _decoded_type(problem: Problem) -> ElementType:
-    """The other operand's, unless that is f16 and the values would overflow or vanish in it."""
-    a, b = problem.a, problem.b
-    element = F32 if a.coded and b.coded else (b if a.coded else a).type
-    fits = all(x.coded.fits_f16 for x in (a, b) if x.coded)
-    return F32 if element is F16 and not fits else element
-
-
-def _add_through_scratch(planner: Planner, piece: Problem, options: Options) -> Kernel:
-    element = _decoded_type(piece)
-
-    def plain(rows: Matrix) -> Matrix:
-        if not rows.coded and rows.type is not element:
-            rows = rows._replace(coded=Coded(Coding(HALVES.name), rows.columns, True, True, ()))
-        if not rows.coded:
-            return rows
-        is_along_k = rows.coded.is_along_k
-        return _decoded(planner, rows.as_rows(is_along_k), element, piece.batch).as_rows(is_along_k)
-
-    decoded = piece._replace(a=plain(piece.a), b=plain(piece.b.transposed()).transposed())
-    kernel = kernel_for([decoded], options, planner.target)
-    planner.add_product(decoded, with_epilogue_types(kernel, decoded), options.split_k)
-    return kernel
-
-
-def _decoded(
-    planner: Planner,
-    source: Matrix,
-    element: ElementType,
-    batch: tuple[int, ...],
-    scales: bool = True,
-) -> Matrix:
-    """A row-major copy of the values of a matrix that is as it is stored."""
-    assert source.coded
-    coding, length, *_ = source.coded
-    source = source._replace(coded=source.coded._replace(is_along_k=True))  # Of the copying.
-    source, vector = planner.aligned(source, batch), VECTOR_BYTES // element.size
-    program, stored = (
-        lower_decoding(planner.target, coding, element, scales),
-        stored_batch(source, batch),
-    )
-    copies = []
-    for plane in source.planes():
-        copies.append(copy := planner.scratch(element, source.rows, length, stored))
-        whole = _in_whole_vectors(copy)
-        planner.add_copying(
-            program, (DECODED_TILE[0], DECODED_TILE[1] * vector), plane, whole, stored
-        )
-    return copies[0].joined(copies[1]) if copies[1:] else copies[0]

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from portable_gemm.arrays.code_inputs import blocks_shape, parse_block
 from portable_gemm.arrays.inputs import view_of
-from portable_gemm.arrays.quantised import Quantized, assembled, blocks_shape, parse_block
+from portable_gemm.arrays.quantised import Quantized, assembled
 from portable_gemm.arrays.views import View
 from portable_gemm.description.codings import SCALE_TYPES, Encoding, read_coding
 from portable_gemm.errors import ArgumentError

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from portable_gemm.arrays.quantised import (
+from portable_gemm.arrays.code_inputs import blocks_shape
+from portable_gemm.arrays.code_values import (
     BYTE_SCALES,
-    Quantized,
-    assembled,
-    blocks_shape,
     rising_scales,
 )
+from portable_gemm.arrays.quantised import Quantized, in_coding
 from portable_gemm.description.codings import CODE_FORMATS, HALVES, SCALE_TYPES, Coding
 from portable_gemm.description.elements import ElementType
 from portable_gemm.description.kernel import Kernel, codings
@@ -63,19 +62,10 @@ def _drawn(
     def spread(of_blocks: Array) -> Array:
         return of_blocks.repeat(block[0], -2).repeat(block[1], -1)[..., : shape[-2], : shape[-1]]
 
-    values = (table[codes] - ((form.zero or 0) if zeros is None else spread(zeros))) * spread(
-        scales
-    )
+    offsets = (form.zero or 0) if zeros is None else spread(zeros)
+    values = (table[codes] - offsets) * spread(scales)
     tensor_scale = factor if coding.has_tensor_scale else None
-    parts = (stored, SCALE_TYPES[coding.scale]), zeros, tensor_scale
-    q = assembled(form, codes, block, *parts, run=coding.run)
-    # With one block along an axis, it would have named none.
-    q = q.holding(
-        q.encoding._replace(
-            coding=q.encoding.coding._replace(block_rows=coding.block_rows, block=coding.block)
-        ),
-        q.arrays,
-    )
+    q = in_coding(coding._replace(format=form.name), codes, stored, zeros, tensor_scale)
     return q, values * factor if coding.has_tensor_scale else values
 
 

@@ -7,7 +7,7 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
-from support import ALL_TARGETS, BF16, assert_same, normal, product, whole
+from support import ALL_TARGETS, BF16, assert_same, kernel, normal, product, whole
 
 import portable_gemm as pg
 from portable_gemm.description.target import find_target
@@ -310,6 +310,47 @@ def test_a_rows_bits_depend_on_no_other_row(there):
     assert all(np.array_equal(firsts[0], each) for each in firsts)
 
 
+@pytest.mark.filterwarnings("ignore:.*f16 might not hold")
+@pytest.mark.parametrize("rows", [2, pytest.param(1100, marks=slow)])
+def test_small_values_do_not_vanish_on_any_way_through_f16(rows):
+    tiny, x = 2.0**-30, np.ones((rows, 64), np.float16)
+    of_bytes = pg.Quantized("fp8_e5m2", np.ones((64, 64), E5M2), np.full(64, 2.0**-27))
+    of_nibbles = pg.Quantized("mxfp4", np.full((64, 64), 2), np.full((64, 2), tiny))
+    calls = [(x, of_bytes, None, 8), (x.astype(np.float32), of_nibbles, "f16", 1)]
+    with pg.use(target="sm75"):
+        for a, q, precision, factor in calls:
+            for b in (q.T, q):
+                got = pg.gemm(a, b, precision=precision, out_dtype="f32")
+                assert_same(got[-1], [64 * factor * tiny] * 64)
+
+
+@pytest.mark.filterwarnings("ignore:.*f16 might not hold")
+def test_the_types_of_addends_depend_on_neither_the_way_nor_the_values():
+    x, c, bias = whole(3, 8), whole(3, 32), whole(32)
+    wide = pg.Quantized("int4", np.full((8, 32), 9), np.full(8, 2.0**17))
+    got = pg.gemm(x, wide, c, bias=bias, out_dtype="f32")
+    assert_same(got, x.sum(1, float)[:, None] * 2**17 + c + bias)
+    (q, values), y = drawn("int8", 32, 128), whole(3, 128, dtype=BF16)
+    with pg.use(target="sm75"):
+        run = pg.plan(y, q.T, bias=bias.astype(BF16), precision="f16", out_dtype="f32")
+        got = pg.gemm(y, q.T, bias=bias.astype(BF16), kernel=run.kernel)
+    assert_same(got, product(y, values.T) + bias)
+    for target in ("sm70", "sm75"):
+        with pg.use(target=target), pytest.raises(pg.Error, match="bias is f16"):
+            pg.plan(q, q.T, bias=bias)
+
+
+def test_a_pair_of_which_one_has_the_usual_zeros_and_no_tensor_scale():
+    codes, scales, x = (
+        np.full((8, 64), 9),
+        np.ones((8, 2), np.float16),
+        np.ones((1, 64), np.float16),
+    )
+    first = pg.Quantized("int4", codes, scales, np.full((8, 2), 8), block=32)
+    second = pg.Quantized("int4", codes, scales, np.full((8, 2), 7), block=32, tensor_scale=3)
+    assert_same(np.array(pg.gemm(x, (first.T, second.T)))[:, 0, 0], [64, 384])
+
+
 def test_nothing_to_multiply():
     q, bias = pg.Quantized("mxfp4", np.ones((3, 32), int), np.full(3, np.nan)), whole(3)
     assert_same(pg.gemm(whole(2, 32), q.T, alpha=0, bias=bias), [bias] * 2)
@@ -502,6 +543,17 @@ def made(name="int4", **changes):
         (lambda: pg.quantize(CODES, "int4"), "w must hold real floats; got int64"),
         (lambda: pg.quantize(X, "fp8", symmetric=False), "fp8 has no zeros"),
         (lambda: pg.quantize(made(), "int8"), "w must be an ordinary array"),
+        (lambda: made(tensor_scale=10**400), "tensor_scale is too large"),
+        (lambda: made(tensor_scale=np.array(1j)), "tensor_scale must be a number or floats"),
+        (lambda: made("mxfp4", codes=CODES.astype(ml_dtypes.float4_e2m1fn)), "an ordinary type"),
+        (lambda: pg.pack(made(), "s4:row"), "not yet packed"),
+        (
+            lambda: pg.gemm(X, pg.pack(X.T.astype(E4M3), "e4m3:column_interleaved16")),
+            "b cannot be packed",
+        ),
+        (lambda: kernel(b_coding="fp8", kind="array"), "with codings has kind 'plain'"),
+        (lambda: kernel(b_coding="fp8", accumulator="f16"), "sums in f32"),
+        (lambda: kernel(b_coding="int4 blocks=3"), "a coding is written as"),
         (lambda: pg.dequantize(X), "dequantize takes a Quantized"),
         (lambda: pg.gemm(X[:, :31], made().T), "a's 31 columns must equal b's 32 rows"),
         (lambda: pg.gemm(X, made()), "a's 32 columns must equal b's 4 rows"),

@@ -35,6 +35,7 @@ KERNELS = {
     "hopper split": ("sm90", HOPPER | SPLIT),
     "three passes": ("sm90", HOPPER | F32 | {"threadblock": (64, 64, 32), "warp": (64, 64, 32)}),
     "decoding": ("sm90", CODED | {"threadblock": (64, 16, 256), "warp": (32, 16, 128)}),
+    "long turns": ("sm90", HOPPER_CODED | {"stages": 8}),
     "hopper decoding": ("sm90", HOPPER_CODED),
 }
 # For each file, its calls of this kind in order, with a kernel that needs each.
@@ -69,6 +70,7 @@ CALLS = {
     ],
     "kernels_cuda/specialised_scaling.h": [
         ("wait_for_phase", None),  # Consumers take turns only for speed.
+        ("warp_barrier", "long turns"),
         ("arrive", "hopper decoding"),
         ("begin_multiplies", "hopper decoding"),
         ("commit_multiplies", "hopper decoding"),
@@ -139,7 +141,8 @@ def is_right(changes):
     """In both orders of waves. With so few processors, each resident block walks several tiles."""
     chosen = kernel(**changes)
     dtype = {"tf32x3": np.float32, "f16": ml_dtypes.bfloat16}.get(chosen.precision, np.float16)
-    a, b = whole(192, 320, seed=1, dtype=dtype), whole(384, 320, dtype=dtype).T
+    k = max(320, 160 * chosen.stages * (chosen.stages > 3))  # So that it goes round the ring.
+    a, b = whole(192, k, seed=1, dtype=dtype), whole(384, k, dtype=dtype).T
     if chosen.precision == "f16":  # One warp's sums overflow at first, and the others' do not.
         a[150, 200] = 2**16
     settings = {"kernel": chosen, "split_k": 2 if chosen.split_k_mode else None}

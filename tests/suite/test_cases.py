@@ -113,6 +113,23 @@ def test_a_signed_instruction_fails_the_unsigned_cases():
         assert len(check.failures(case)) == 2
 
 
+@pytest.mark.parametrize(
+    "right, wrong",
+    [(None, None), ("H::BIAS - 1", "H::BIAS - 2"), ("k * IN_STEP / STEP", "0")],
+    ids=["as it is", "decoder", "scales"],
+)
+def test_a_users_quantised_case_and_its_faults(command, tmp_path, right, wrong):
+    """The first has fewer codes in a row than its block could hold."""
+    tiles = (
+        'threadblock: 16x64x128, warp: 16x16x128, b_coding: "mxfp4 scales=e8m0 block=1x32 run=2"'
+    )
+    fields = f'{{a: "f16:row", b: "f16:column", c: "f32:row", {tiles}}}'
+    cases = (f"- {{name: k{k}, problem: [5, 40, {k}], kernel: {fields}}}" for k in (32, 200))
+    (path := tmp_path / "cases.yaml").write_text("\n".join(["cases:", *cases]))
+    with planted("gfx928", right or "STEP", wrong or "STEP"):
+        assert command("suite", "--cases", path)[0] == int(bool(wrong))
+
+
 def test_a_card_that_flushes_subnormals_passes(monkeypatch):
     def flushing(case, sets):
         flushed = {name: x * (abs(x) >= 2**-14) for name, x in sets[0].items()}
