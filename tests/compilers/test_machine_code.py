@@ -20,6 +20,7 @@ from portable_gemm.errors import CompileError, UnsupportedError
 from portable_gemm.lowering.source import (
     REPACK_ROWS,
     lower_conversion,
+    lower_decoding,
     lower_gemm,
     lower_reduction,
     lower_repack,
@@ -240,6 +241,24 @@ def test_no_stack_on_the_llvm_of_hygons_compiler(tmp_path, target, share):
     for schedule in share_of(pickable_kernels, target, share):
         built = Built(lower_gemm(schedule), tmp_path, old_clang())
         assert built.resources[1:] == (0, 0), schedule.kernel
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", range(4))
+def test_no_stack_for_quantised_operands_on_that_llvm(tmp_path, share):
+    for schedule in listed(pickable_quantised_kernels, "gfx928")[share::4]:
+        built = Built(lower_gemm(schedule), tmp_path, old_clang())
+        assert built.resources[1:] == (0, 0), schedule.kernel
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["sm60", "sm90", "gfx942", "gfx928"])
+def test_the_kernel_that_decodes_to_scratch_memory(tmp_path, target):
+    for schedule in listed(pickable_quantised_kernels, target)[:32:2]:
+        coding, element = schedule.codings[not schedule.swapped], schedule.element
+        if element.is_float and element.bits > 8:
+            program = lower_decoding(schedule.target, coding, element, True)
+            assert Built(program, tmp_path).resources[1:] == (0, 0), coding
 
 
 @pytest.mark.parametrize("compiler", [clang, old_clang])

@@ -22,10 +22,11 @@ from portable_gemm.suite.cases import builtin_cases
 CASES = {
     "sm60": r"f16_odd|simt_tnt",
     "sm70": r"f16_odd|best_nt",
-    "sm75": r"f16_whole|s8_odd|\.b1|gemm_thin|gemm_warp\.bf16_row_column|convolution",
+    "sm75": r"f16_whole|s8_odd|\.b1|gemm_thin|gemm_warp\.bf16_row_column|convolution"
+    r"|quantised\.(int4|nvfp4|nf4|int8_by_int8)_.*_\d?[15]$",
     "sm90": r"gemm_ragged\.(f16|tf32|f32|spec)|gemm_split_k|array|planar_cf16|f64_odd|three_passes"
     r"|interleaved_4|gemm_specialised\.(f16_row_column|f32.*tf32x3_128x128|s8.*_64x64)"
-    r"|gemm_warp\.f16_row_column|convolution",
+    r"|gemm_warp\.f16_row_column|convolution|quantised\..*_\d*0$",
 }
 
 
@@ -44,6 +45,11 @@ def convolutions():
         x, w = whole(2, 13, 11, channels), whole(channels, channels // groups, taps, taps)
         for each in (x.transpose(0, 3, 1, 2), x.transpose(0, 3, 1, 2).copy()):
             pg.conv2d(each, w, whole(channels), padding=taps // 2, groups=groups)
+
+
+def decoding():
+    q = pg.quantize(whole(37, 200), "int4", block=10, symmetric=False)
+    pg.gemm(whole(3, 200), q.T), pg.gemm(whole(3, 37), q)
 
 
 def run_planted():
@@ -79,3 +85,4 @@ if __name__ == "__main__":
         print(sum(run_case(*each) for each in chosen), "cases")
     with pg.use("cuda"):
         convolutions()
+        decoding()
