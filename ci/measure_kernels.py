@@ -7,7 +7,7 @@ import argparse
 import functools
 import multiprocessing
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -95,12 +95,12 @@ def measure(problem: Workload, field: list[Entrant]) -> list[Timing]:
     return [Timing(problem, *x, seconds * 1e6) for x, seconds in zip(field, times, strict=True)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seed", type=int)
-    parser.add_argument("--output", type=Path, default=FILE)
-    given = parser.parse_args()
-    fields = {problem: entrants(problem) for problem in problems(given.seed)}
+def measure_all(
+    fields: dict[Workload, list[Entrant]],
+    compile_one: Callable[[Workload], None],
+    measure_one: Callable[[Workload, list[Entrant]], list[Timing]],
+    given: argparse.Namespace,
+) -> None:
     jobs = {
         (problem.target, kernel, slices > 1): replace(problem, kernel=kernel, split_k=slices)
         for problem, field in fields.items()
@@ -108,14 +108,27 @@ def main() -> None:
     }
     print(f"Compiling {len(jobs)} kernels", flush=True)
     with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.map(compile_kernel, jobs.values(), chunksize=4)
+        pool.map(compile_one, jobs.values(), chunksize=4)
     print(f"Timing {len(fields)} problems", flush=True)
     timings: list[Timing] = []
     try:
         for problem in random.Random(given.seed).sample(list(fields), len(fields)):
-            timings += measure(problem, fields[problem])
+            timings += measure_one(problem, fields[problem])
     finally:  # An interrupted run keeps a fair sample.
         write(given.output, timings)
+
+
+def arguments(description: str, file: Path) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("--output", type=Path, default=file)
+    return parser.parse_args()
+
+
+def main() -> None:
+    given = arguments(__doc__, FILE)
+    fields = {problem: entrants(problem) for problem in problems(given.seed)}
+    measure_all(fields, compile_kernel, measure, given)
 
 
 if __name__ == "__main__":

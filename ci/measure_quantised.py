@@ -1,15 +1,11 @@
 """As measure_kernels.py, for the kernels that have quantised operands."""
 
-import argparse
 import functools
-import multiprocessing
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 from random import Random
 
-from measure_kernels import EFFORT, Entrant, entrants
-from measurements import QUANTISED_FILE, Timing, write
+from measure_kernels import EFFORT, Entrant, arguments, entrants, measure_all
+from measurements import QUANTISED_FILE, Timing
 from quantised_layers import drawn, on_card, on_host
 
 import portable_gemm as pg
@@ -60,25 +56,9 @@ def measure(problem: Workload, field: list[Entrant]) -> list[Timing]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seed", type=int)
-    parser.add_argument("--output", type=Path, default=QUANTISED_FILE)
-    given = parser.parse_args()
+    given = arguments(__doc__, QUANTISED_FILE)
     fields = {problem: entrants(problem, near=1.6) for problem in problems(given.seed)}
-    jobs = {
-        (problem.target, kernel, slices > 1): replace(problem, kernel=kernel, split_k=slices)
-        for problem, field in fields.items()
-        for kernel, slices in field
-    }
-    print(f"Compiling {len(jobs)} kernels", flush=True)
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.map(compile_kernel, jobs.values(), chunksize=4)
-    timings: list[Timing] = []
-    try:
-        for problem in Random(given.seed).sample(list(fields), len(fields)):
-            timings += measure(problem, fields[problem])
-    finally:  # An interrupted run keeps a fair sample.
-        write(given.output, timings)
+    measure_all(fields, compile_kernel, measure, given)
 
 
 if __name__ == "__main__":
