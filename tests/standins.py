@@ -5,7 +5,12 @@ from pathlib import Path
 
 from support import ROOT
 
-from portable_gemm.runtime.emulator import host_compiler, kernel_prelude, machine_source
+from portable_gemm.runtime.emulator import (
+    fp8_prelude,
+    host_compiler,
+    kernel_prelude,
+    machine_source,
+)
 
 SOURCES = ROOT / "tests" / "hip" / "standin"
 
@@ -46,7 +51,7 @@ def rocm(root: Path, architecture="gfx942", wave_size=64):
     macros = {"ARCHITECTURE": f'"{architecture}"', "WAVE_SIZE": wave_size, "IS_DTK": 0}
     _write_library(root / "lib" / "libamdhip64.so", _runtime_source(), **macros)
     compiler = root / "libexec" / "compile"
-    _write_compiler(compiler, architecture, _prelude())
+    _write_compiler(compiler, architecture, _prelude() + fp8_prelude(architecture))
     hiprtc = (SOURCES / "hiprtc.cpp").read_text()
     _write_library(root / "lib" / "libhiprtc.so", hiprtc, COMPILER=f'"{compiler}"')
     return _variables(root)

@@ -152,6 +152,11 @@ def machine() -> ctypes.CDLL:
     return _machine.get(None, build)
 
 
+def fp8_prelude(architecture: str) -> str:
+    e4m3 = "e4m3fnuz" if architecture.startswith("gfx94") else "e4m3"
+    return f'\n#define PG_E4M3 "{e4m3}"\n{emulator_text("device_fp8")}'
+
+
 class _Function(NamedTuple):
     address: int | None
     program: Program
@@ -174,8 +179,7 @@ class EmulatorRuntime(Runtime):
         prelude = kernel_prelude(program.target.language)
         _, _, body = program.source.partition("\n\n")  # Like targets differ only in the title.
         if _NAMES_FP8.search(body):
-            is_fnuz = program.target.architecture.startswith("gfx94")
-            prelude += f'\n#define PG_E4M3 "e4m3{"fnuz" * is_fnuz}"\n{emulator_text("device_fp8")}'
+            prelude += fp8_prelude(program.target.architecture)
         source = f"{prelude}\n{body}\nPG_EMU_ENTRY(pg::{ENTRY})\n"
         return find_binary(host_compiler, source, f"kernel on {platform.machine()}")
 

@@ -23,7 +23,7 @@ INTEGERS = {"a": A.astype("i1"), "b": B.astype("i1")}
         ({"a": np.ma.masked_array(A)}, TypeError, "mask"),
         ({"b": B.astype("f4")}, TypeError, "a is f16 and b is f32"),
         ({"a": A.astype(object)}, TypeError, "object; accepted: float16"),
-        ({"a": A.astype(ml_dtypes.float8_e4m3fn)}, TypeError, "float8_e4m3fn; accepted"),
+        ({"a": A.astype(ml_dtypes.float8_e3m4)}, TypeError, "float8_e3m4; accepted"),
         ({"c": whole(8, 23)}, ValueError, "does not broadcast"),
         ({"c": whole(2, 8, 24)}, ValueError, "does not broadcast"),
         ({"c": whole(8, 24, dtype="i1")}, TypeError, "c is s8"),

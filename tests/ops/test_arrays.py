@@ -129,7 +129,7 @@ def test_autograd_notices_that_out_was_written(torch):
 
 def test_tensors_without_plain_memory_are_refused(torch):
     dense = torch.ones(8, 8)
-    for odd in (dense.to_sparse(), dense.to("meta"), dense.to(torch.float8_e4m3fn)):
+    for odd in (dense.to_sparse(), dense.to("meta"), dense.to(torch.float8_e5m2fnuz)):
         with pytest.raises(pg.Error, match="accepted"):
             pg.gemm(odd, odd)
 

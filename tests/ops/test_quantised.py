@@ -10,6 +10,7 @@ import pytest
 from support import ALL_TARGETS, BF16, assert_same, kernel, normal, product, whole
 
 import portable_gemm as pg
+from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.ops.call import views_of
 from portable_gemm.ops.coded import taken_apart
@@ -111,7 +112,9 @@ def test_every_code_decodes_exactly(there, name, dtype):
     q, values = each_code_in_a_row(name)
     x = np.ones((1, 256), dtype)
     got = pg.gemm(x, q.T, out_dtype="f32")[0]
-    assert pg.plan(x, q.T).kernel.b_coding
+    chosen = pg.plan(x, q.T).kernel
+    # A lane that multiplies on its own may have too few registers for the codes.
+    assert chosen.b_coding or fit(chosen, find_target(there)).instruction.op_class == "simt"
     if name != "nf4" or not np.array_equal(got, values):
         assert_same(got, values.astype(dtype))
     assert_same(pg.dequantize(q).sum(1), values)
