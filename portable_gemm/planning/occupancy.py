@@ -14,7 +14,7 @@ NARROW_WAVE_REGISTERS = 32  # LLVM takes so many more for a Radeon's loop that w
 TRANSPOSING_REGISTERS = 24  # Seen on Blackwell, with two stages and neither operand along k.
 RESERVED_BYTES = 1024  # Of shared memory, by the driver for each block, from Ampere on.
 CONSUMER_REGISTERS = (232, 232, 152)  # With one to three, as specialised_loop.h shares them out.
-CODED_RESERVE = 20, 56  # By so many, ptxas and LLVM may pass a quantised kernel's estimate.
+CODED_RESERVE = 20, 64  # By so many, ptxas and LLVM may pass a quantised kernel's estimate.
 SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in another block.
 
 
