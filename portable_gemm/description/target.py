@@ -56,6 +56,7 @@ class Target:
     processor_shared_memory: int = 65536
     processor_threads: int = 2048
     accumulator_registers: int = 0
+    extra_registers: int = 0
     relatives: tuple[str, ...] = ()
     tuned_as: str = ""
     file: str = ""  # If it is a user's own.
@@ -198,7 +199,9 @@ _PARSERS: dict[str, Any] = {
     "max_threads": functools.partial(parse_count, lowest=64, highest=1024),
     "max_blocks": functools.partial(parse_count, highest=2**31 - 1),
     "registers": parse_count,
-    "accumulator_registers": functools.partial(parse_count, lowest=0),
+    **dict.fromkeys(
+        ("accumulator_registers", "extra_registers"), functools.partial(parse_count, lowest=0)
+    ),
     "relatives": lambda what, x: tuple(_parse_identifier(what, y) for y in parse_list(what, x)),
     "tuned_as": _parse_identifier,
     "processors": functools.partial(parse_count, highest=1 << 16),

@@ -31,7 +31,8 @@ def needed_registers(schedule: Schedule) -> float:
         copies /= 2  # Only their addresses.
     elif 0 < schedule.group < STEP:
         copies += OVERLAPPED_GROUP
-    return sums * (1 + bool(schedule.group)) + held + copies + _fragment(schedule) + BOOKKEEPING
+    fixed = BOOKKEEPING + schedule.target.extra_registers
+    return sums * (1 + bool(schedule.group)) + held + copies + _fragment(schedule) + fixed
 
 
 def blocks_by_registers(schedule: Schedule) -> int:
