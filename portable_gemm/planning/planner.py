@@ -309,9 +309,9 @@ def _way_to_copy(source: Matrix) -> str:
 
 
 def stored_batch(source: Matrix, batch: tuple[int, ...]) -> tuple[int, ...]:
-    """A matrix that is broadcast is copied once."""
+    """A matrix that is broadcast is copied once, and in an empty batch not at all."""
     steps = zip(batch, source.batch_strides, strict=True)
-    return tuple(extent if step else 1 for extent, step in steps)
+    return tuple(extent if step else min(1, extent) for extent, step in steps)
 
 
 def _as_seen(problem: Problem, schedule: Schedule) -> Problem:

@@ -137,6 +137,13 @@ def test_every_code_through_scratch_memory(there, name):
         assert_same(pg.gemm(q, np.ones((256, 1), np.float32))[:, 0], values)
 
 
+def test_an_empty_batch_is_not_read(launches):
+    """On a card its address is null. With strides of zero, it looks like one repeated matrix."""
+    q, x = pg.quantize(np.ones((0, 40, 200), "f2"), "int4", block=10), np.ones((200, 3), "f2")
+    assert pg.gemm(x.T, q.T).shape == (0, 3, 40) and pg.gemm(q, x).shape == (0, 40, 3)
+    assert not launches
+
+
 @on("gfx928", "sm90")
 @pytest.mark.parametrize("element", [E4M3, E8M0])
 def test_every_scale_of_one_byte(there, element):
