@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from portable_gemm.description.tracing import activate, epilogue
     from portable_gemm.errors import Error
     from portable_gemm.lowering.source import lower
+    from portable_gemm.ops.attention import attention
     from portable_gemm.ops.conv import conv2d, conv3d, conv_transpose2d
     from portable_gemm.ops.gemm import gemm, plan
     from portable_gemm.ops.kinds import gemm_array, gemm_planar
@@ -21,6 +22,7 @@ __all__ = [
     "Kernel",
     "Quantized",
     "activate",
+    "attention",
     "conv2d",
     "conv3d",
     "conv_transpose2d",
@@ -42,6 +44,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Error": "errors",
     "Kernel": "description.kernel",
+    "attention": "ops.attention",
     "lower": "lowering.source",
     "quantize": "arrays.quantising",
     "use": "runtime.selection",

@@ -82,6 +82,8 @@ class Place:
         result = function(*arrays, **{name: _mirror(x, mirrors) for name, x in keywords.items()})
         for host, device in mirrors.values():
             host[...] = device.get()
+        if isinstance(result, tuple) and "out" not in keywords:
+            return tuple(each.get(order="A") for each in result)
         return keywords["out"] if "out" in keywords else result.get(order="A")
 
 

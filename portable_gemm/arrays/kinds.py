@@ -85,7 +85,7 @@ def _known_type(dtype: Any) -> ElementType | None:
 
 def _element_type(name: str, dtype: object) -> ElementType:
     if (found := _known_type(dtype)) is None:
-        if name.startswith("inputs") and str(dtype).endswith("bool"):  # An epilogue's mask.
+        if name.startswith(("inputs", "mask")) and str(dtype).endswith("bool"):
             return U8
         accepted = ", ".join(BY_ARRAY_NAME)
         raise ArgumentTypeError(f"{name} has elements of type {dtype}; accepted: {accepted}")

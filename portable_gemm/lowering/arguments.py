@@ -139,18 +139,20 @@ def patch_fields(patches: Patches) -> tuple[int, ...]:
     fields = [image_step]
     for step, x in zip(steps, slides, strict=True):
         fields += step, x.size, x.stride, x.before, x.dilation
-        fields += *_divisor(x.outputs), *_divisor(x.taps)
-    return *fields, *_divisor(channels)
+        fields += *divisor_fields(x.outputs), *divisor_fields(x.taps)
+    return *fields, *divisor_fields(channels)
 
 
 def spacing_fields(spacing: Spacing) -> tuple[int, ...]:
     image_step, *steps = spacing.steps
     axes = [(0, 1), *zip(steps, spacing.sizes, strict=True)][-3:]
     # An axis of one pixel takes no step, which may then be too large to pack.
-    return *(n for step, size in axes for n in (step * (size > 1), *_divisor(size))), image_step
+    return *(
+        n for step, size in axes for n in (step * (size > 1), *divisor_fields(size))
+    ), image_step
 
 
-def _divisor(value: int) -> tuple[int, int, int]:
+def divisor_fields(value: int) -> tuple[int, int, int]:
     """(value, factor, shift), such that `n * factor >> shift` is `n // value` below 2^31."""
     value = max(1, value)  # With 0, there is nothing to divide.
     shift = 31 + (value - 1).bit_length()

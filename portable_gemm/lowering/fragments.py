@@ -112,8 +112,13 @@ def sides(schedule: Schedule) -> tuple[Side, Side]:
     return side(0, schedule.a, instruction.a_type), side(1, schedule.b, instruction.b_type)
 
 
-def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
-    """(Instructions along k in one fragment, A's loads, B's loads)."""
+def plan_loads(
+    schedule: Schedule, fixed: tuple[int, dict[Bit, Bit]] | None = None
+) -> tuple[int, Loads, Loads]:
+    """(Instructions along k in one fragment, A's loads, B's loads).
+
+    An operand that is in registers already has `fixed` that number, and the order of k.
+    """
     a, b = sides(schedule)
     instruction = schedule.instruction.in_units()
     a_layout, b_layout = instruction.a, instruction.b
@@ -127,7 +132,9 @@ def plan_loads(schedule: Schedule) -> tuple[int, Loads, Loads]:
     k_order: dict[Bit, Bit] = {}
     steps = 1
     if schedule.streamed is not None:
-        steps, k_order = coded_order(schedule, schedule.streamed_layout)
+        fixed = coded_order(schedule, schedule.streamed_layout)
+    if fixed:
+        steps, k_order = fixed
         if any(bit != moved for bit, moved in k_order.items()):
             a_by_matrix = b_by_matrix = False
     elif (a.k_major or b.k_major) and not (a_by_matrix or b_by_matrix):

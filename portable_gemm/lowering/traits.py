@@ -59,6 +59,27 @@ def product_traits(schedule: Schedule, name: str = "Product", offset: int = 0) -
     )
 
 
+def inner_product_traits(
+    schedule: Schedule, starts: Sequence[int], planned: tuple[int, Loads, Loads], multiply: str
+) -> list[str]:
+    """For one of a kernel's several products, which has no loop or ending of its own."""
+    steps, *loads = planned
+    stays_rolled = schedule.instruction.op_class == "simt" or schedule.is_bulky
+    return [
+        types(Total=total_name(schedule)),
+        constants(THREADS=schedule.threads, PLANES=1),
+        _shape("TILE_", schedule.tile),
+        _shape("WARP_", schedule.warp),
+        _shape("WARPS_", schedule.warps),
+        constants(THREE_PASSES=False, STAYS_ROLLED=stays_rolled),
+        instruction_traits(schedule.instruction, multiply),
+        *(
+            _operand_traits(schedule, side, *_warp_operand(schedule, side, x, steps), start=str(at))
+            for side, x, at in zip(sides(schedule), loads, starts, strict=True)
+        ),
+    ]
+
+
 def instruction_traits(instruction: Instruction, multiply: str = "") -> str:
     layout, registers = instruction.c, sum_registers(instruction)
     places = (
@@ -195,10 +216,10 @@ def _lines_together(schedule: Schedule) -> int:
     return next((x for x in (4, 2) if runs >= x * lanes), 1)
 
 
-def _operand_traits(schedule: Schedule, side: Side, *further: str) -> str:
+def _operand_traits(schedule: Schedule, side: Side, *further: str, start: str = "") -> str:
     is_b = side.axis == "n"
     size, members = schedule.tile_bytes(is_b), schedule.members[is_b]
-    start = f"OFFSET + {schedule.stage_bytes - members * size if is_b else 0}"
+    start = start or f"OFFSET + {schedule.stage_bytes - members * size if is_b else 0}"
     if any(schedule.codings):
         further += (*scaling_members(schedule, is_b),)
     if schedule.streamed == is_b:

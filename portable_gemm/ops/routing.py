@@ -41,7 +41,7 @@ def routed(
     settings: Any,
     autocasts: bool = True,
 ) -> Any:
-    if not _is_watched():
+    if not is_watched():
         try:
             return direct(choice, values, settings)
         except NeedsGradientError:
@@ -51,7 +51,7 @@ def routed(
     return entry.call(name, choice, values, settings, autocasts)
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     """Public tests would cost a call for each kind of device, and there are none for the rest."""
     core = sys.modules.get("torch._C")
     return core is not None and (

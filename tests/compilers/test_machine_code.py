@@ -14,9 +14,12 @@ from pickable import pickable_kernels, pickable_quantised_kernels
 from support import ALL_TARGETS, BF16, ROOT, kernel
 
 import portable_gemm as pg
+from portable_gemm.description.elements import F16, F32, S32, U8
 from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import CompileError, UnsupportedError
+from portable_gemm.lowering.attention import lower_attention, lower_merging, lower_shifts
+from portable_gemm.lowering.attention_layout import Variant, layout_of
 from portable_gemm.lowering.source import (
     REPACK_ROWS,
     lower_conversion,
@@ -28,6 +31,7 @@ from portable_gemm.lowering.source import (
 )
 from portable_gemm.ops.convolution import Settings, find_convolution
 from portable_gemm.ops.extras import with_extras
+from portable_gemm.planning.attention_tiles import tiles_for
 from portable_gemm.planning.depthwise import Strip, lower_depthwise
 from portable_gemm.planning.occupancy import usual_registers
 from portable_gemm.profiler.draws import draw
@@ -259,6 +263,42 @@ def test_the_kernel_that_decodes_to_scratch_memory(tmp_path, target):
         if element.is_float and element.bits > 8:
             program = lower_decoding(schedule.target, coding, element, True)
             assert Built(program, tmp_path).resources[1:] == (0, 0), coding
+
+
+ATTENTION_VARIANTS = {
+    "64": (Variant(F16, 64, 64), 128),
+    "128": (Variant(F16, 128, 128), 128),
+    "decoding": (Variant(F16, 128, 128, page=S32, is_split=True), 32),
+    "masked": (Variant(F16, 64, 64, scales_early=True, mask=U8), 128),
+    "f32": (Variant(F32, 64, 64), 128),
+    **{f"of {x}": (Variant(F16, 64, 64, gradients=x), 128) for x in ("q", "kv")},
+}
+
+
+@pytest.mark.parametrize(
+    "target, name",
+    [
+        pytest.param(target, name, marks=[pytest.mark.slow] * (target not in SAMPLED[i : i + 1]))
+        for target in TARGETS
+        for i, name in enumerate(ATTENTION_VARIANTS)
+    ],
+)
+def test_attentions_usual_kernels(tmp_path, target, name):
+    (variant, rows), target = ATTENTION_VARIANTS[name], find_target(target)
+    tiles = tiles_for(variant, rows, target)
+    for compiler in (None, old_clang())[: 1 + (target.name in HYGON)]:
+        built = Built(lower_attention(variant, tiles, target), tmp_path, compiler)
+        assert built.holds_instruction_of(
+            layout_of(variant, tiles, target).products["Scores"].given
+        )
+        # A few spilt registers cost less than the next smaller tile. An array on the stack is more.
+        assert max(built.resources[1:]) <= 32, tiles
+
+
+@pytest.mark.parametrize("target", ["gfx928", pytest.param("sm60", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("lower", [lower_merging, lower_shifts])
+def test_attentions_helpers(tmp_path, target, lower):
+    assert Built(lower(Variant(F16, 96, 96), find_target(target)), tmp_path).resources[1:] == (0, 0)
 
 
 @pytest.mark.parametrize("compiler", [clang, old_clang])

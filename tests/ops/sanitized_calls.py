@@ -3,19 +3,25 @@
 With --planted, it runs one kernel that has lost a barrier and its test for the edge.
 """
 
+import itertools
 import re
 import sys
 from dataclasses import replace
 
 import cupy
+from attention_problems import drawn
 from support import whole
 
 import portable_gemm as pg
 from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
+from portable_gemm.ops.attending import GRADIENTS, RESULTS, Request, attend
 from portable_gemm.ops.parallel import started
+from portable_gemm.planning.attention import Settings
+from portable_gemm.planning.attention_shapes import INPUTS
 from portable_gemm.runtime.cuda import CudaRuntime
+from portable_gemm.runtime.selection import current_choice
 from portable_gemm.suite import check
 from portable_gemm.suite.cases import builtin_cases
 
@@ -52,6 +58,19 @@ def decoding():
     pg.gemm(whole(3, 200), q.T), pg.gemm(whole(3, 37), q)
 
 
+def attention():
+    """Each way of handing over and of copying, with the gradients."""
+    for target, seed in itertools.product(("sm70", "sm75", "sm90"), range(3)):
+        (q, k, v), given = drawn(seed)
+        arrays, settings = [q, k, v, *map(given.get, INPUTS[3:])], map(given.get, Settings._fields)
+        request = Request(Settings(*settings)._replace(causal="causal" in given), RESULTS)
+        with pg.use("cuda", target):
+            result, _, ends = attend(current_choice(), arrays, request)
+            if "block_table" not in given:
+                arrays += result, ends, result, None
+                attend(current_choice(), arrays, request._replace(written=GRADIENTS))
+
+
 def run_planted():
     compile_program = CudaRuntime.compile
 
@@ -86,3 +105,4 @@ if __name__ == "__main__":
     with pg.use("cuda"):
         convolutions()
         decoding()
+    attention()

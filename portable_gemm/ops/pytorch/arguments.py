@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from portable_gemm.arrays.views import View
-from portable_gemm.description.elements import parse_type
+from portable_gemm.description.elements import U8, parse_type
 from portable_gemm.ops.pytorch.definitions import Definition, Values
 
 # Tensor[] and Scalar[] hold no None. A string has a letter for each slot instead.
@@ -47,18 +47,21 @@ def empty_results(definition: Definition, values: Values) -> list[Tensor]:
     operands = definition.operand_slots(values)
     operation = definition.operation(values)
     views = [
-        _view(name, values[slot]) if slot in operands else None
+        symbolic_view(name, values[slot]) if slot in operands else None
         for slot, name in enumerate(operation.names)
     ]
-    return [_empty(operation.result_view(views, slot), values[0]) for slot in operation.outputs]
+    return [
+        empty_like_view(operation.result_view(views, slot), values[0]) for slot in operation.outputs
+    ]
 
 
-def _view(name: str, tensor: Tensor) -> View:
-    element = parse_type(f"{name}'s type", tensor.dtype)
+def symbolic_view(name: str, tensor: Tensor) -> View:
+    is_mask = name == "mask" and tensor.dtype == torch.bool
+    element = U8 if is_mask else parse_type(f"{name}'s type", tensor.dtype)
     strides: Sequence[int] = [stride * element.size for stride in tensor.stride()]
     return View(element, tuple(tensor.shape), tuple(strides))
 
 
-def _empty(view: View, like: Tensor) -> Tensor:
+def empty_like_view(view: View, like: Tensor) -> Tensor:
     strides = [stride // view.type.size for stride in view.strides]
     return like.new_empty_strided(view.shape, strides, dtype=getattr(torch, view.type.array_name))

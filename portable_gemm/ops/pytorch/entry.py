@@ -18,7 +18,7 @@ from portable_gemm.ops.pytorch.running import pinned
 from portable_gemm.runtime.selection import Choice
 
 _ACCEPTED = Tensor, numbers.Complex, torch.SymInt, torch.SymFloat, type(None)
-_AUTOCAST_TYPES = torch.float16, torch.bfloat16, torch.float32
+AUTOCAST_TYPES = torch.float16, torch.bfloat16, torch.float32
 
 
 def call(name: str, choice: Choice, given: Values, settings: Any, autocasts: bool) -> Any:
@@ -34,7 +34,7 @@ def call(name: str, choice: Choice, given: Values, settings: Any, autocasts: boo
         raise ArgumentError("out= cannot record gradients; leave it out, or use torch.no_grad()")
     if autocasts and not has_outs:
         values = _autocast(definition, values)
-    if not (_needs_gradient(values) or _is_traced_or_transformed()):
+    if not is_seen_by_pytorch(values):
         return definition.run(choice, values)
     for slot in definition.operation(values).outputs:
         values[slot] = None
@@ -65,6 +65,10 @@ def _suits_an_operator(definition: Definition, values: Values) -> bool:
     return are_tensors and isinstance(values[0], Tensor)
 
 
+def is_seen_by_pytorch(values: Values) -> bool:
+    return _needs_gradient(values) or _is_traced_or_transformed()
+
+
 def _needs_gradient(values: Values) -> bool:
     tensors = [x for x in values if isinstance(x, Tensor)]
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
@@ -90,7 +94,7 @@ def _autocast(definition: Definition, values: Values) -> list[Any]:
         return cast
     for term in definition.terms(values):
         # The kernel adds in f32, so an addend that is f32 may stay so.
-        changed = _AUTOCAST_TYPES if term.slots[1:] else _AUTOCAST_TYPES[:2]
+        changed = AUTOCAST_TYPES if term.slots[1:] else AUTOCAST_TYPES[:2]
         for slot in term.slots:
             cast[slot] = cast[slot].to(dtype) if cast[slot].dtype in changed else cast[slot]
     return cast

@@ -1,0 +1,77 @@
+"""`attention`. docs/attention.md describes each argument."""
+
+from typing import Any
+
+import numpy as np
+
+from portable_gemm.arrays.inputs import as_number
+from portable_gemm.errors import ArgumentError, ArgumentTypeError, NeedsGradientError
+from portable_gemm.ops.attending import RESULTS, Request, attend
+from portable_gemm.ops.routing import is_watched, traceable
+from portable_gemm.planning.attention import Settings
+from portable_gemm.runtime.selection import current_choice
+
+_LEAST_CAP, _MOST_FACTOR = 2.0**-100, 2.0**100  # Then f32 holds them, and their reciprocals.
+
+
+@traceable
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    mask: Any = None,
+    causal: bool = False,
+    scale: float | None = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    lengths: Any = None,
+    block_table: Any = None,
+    return_lse: bool = False,
+) -> Any:
+    """`softmax(scale * q @ k.T + mask) @ v`, for arrays of (batch, heads, length, width).
+
+    The scores never reach memory. With `causal`, the last query lines up with the last valid key.
+    """
+    choice, arrays = current_choice(), (q, k, v, mask, sinks, lengths, block_table)
+    settings = _checked(_flag("causal", causal), scale, window, softcap)
+    request = Request(settings, RESULTS[: 1 + _flag("return_lse", return_lse)])
+    if not is_watched():
+        try:
+            return attend(choice, arrays, request)
+        except NeedsGradientError:
+            pass
+    from portable_gemm.ops.pytorch.attention import call
+
+    return call(choice, arrays, request)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise ArgumentTypeError(f"{name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def _checked(causal: bool, scale: Any, window: Any, softcap: Any) -> Settings:
+    if window is not None:
+        if isinstance(window, bool) or not isinstance(window, (int, np.integer)):
+            raise ArgumentTypeError(f"window must be a whole number; got {window!r}")
+        if window < 1:
+            raise ArgumentError(
+                f"window counts a query's own key, so it is at least 1; got {window}"
+            )
+        if not causal:
+            raise ArgumentError("a window needs causal=True")
+    scale, softcap = _factor("scale", scale, -_MOST_FACTOR), _factor("softcap", softcap, _LEAST_CAP)
+    return Settings(causal, scale, window and int(window), softcap)
+
+
+def _factor(name: str, value: Any, least: float) -> float | None:
+    if value is None:
+        return None
+    if np.ndim(value) or isinstance(number := as_number(name, value, "a number"), complex):
+        raise ArgumentTypeError(f"{name} must be one real number; got {value!r}")
+    if not least <= number <= _MOST_FACTOR:
+        raise ArgumentError(f"{name} must be from {least:.1e} to {_MOST_FACTOR:.1e}; got {number}")
+    return float(number)
