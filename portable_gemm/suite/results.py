@@ -4,14 +4,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from portable_gemm.suite.attention import AttentionCase
 from portable_gemm.suite.cases import Case
+
+AnyCase = Case | AttentionCase
 
 
 @dataclass
 class Test:
     suite: str
     name: str
-    case: Case
+    case: AnyCase
     instruction: str = ""
     skip_reason: str = ""
     failures: list[str] = field(default_factory=list)
@@ -32,7 +35,7 @@ class Test:
         return f"{self.case.file}:{self.case.line}"
 
 
-def named_tests(cases: Iterable[Case], target_name: str) -> list[Test]:
+def named_tests(cases: Iterable[AnyCase], target_name: str) -> list[Test]:
     """The cases with the target in front of each name, and those of one suite together."""
     suites: dict[str, list[Test]] = {}
     for case in cases:

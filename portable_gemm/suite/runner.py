@@ -12,12 +12,12 @@ from portable_gemm.errors import Error, UnsupportedError
 from portable_gemm.files import require_writable, write_output
 from portable_gemm.ops.parallel import started
 from portable_gemm.runtime.selection import Location
-from portable_gemm.suite import check
+from portable_gemm.suite import attention, check
 from portable_gemm.suite.cases import Case
 from portable_gemm.suite.console import Console
 from portable_gemm.suite.flags import Flags
 from portable_gemm.suite.reports import report
-from portable_gemm.suite.results import Test, by_suite, named_tests
+from portable_gemm.suite.results import AnyCase, Test, by_suite, named_tests
 
 MAX_SEED = 99999
 _NONE_SELECTED = (
@@ -27,7 +27,7 @@ _NONE_SELECTED = (
 
 
 def run_suite(
-    cases: Sequence[Case], location: Location, flags: Flags, environment: Mapping[str, str]
+    cases: Sequence[AnyCase], location: Location, flags: Flags, environment: Mapping[str, str]
 ) -> bool:
     """Whether no test failed. `location` must be where `gemm` now runs."""
     console = Console(flags, str(location))
@@ -88,7 +88,7 @@ def _run_tests(
     tests: list[Test], target: Target, console: Console, fail_fast: bool, iteration: int
 ) -> None:
     stopped = False
-    with started(check.prepare, (test.case for test in tests)) as plans:
+    with started(_prepare, (test.case for test in tests)) as plans:
         upcoming = iter(plans)
         for suite, members in by_suite(tests):
             console.start_suite(suite, members)
@@ -105,14 +105,26 @@ def _run_tests(
             console.end_suite(suite, members)
 
 
+def _prepare(case: AnyCase) -> None:
+    """Attention's cases are too few to gain from compiling ahead."""
+    if isinstance(case, Case):
+        check.prepare(case)
+
+
 def run_test(test: Test, target: Target, prepared: Callable[[], None], seed: int = 0) -> None:
+    case = test.case
     try:
-        test.instruction = fit(test.case.kernel, target).instruction_name
+        if isinstance(case, Case):
+            test.instruction = fit(case.kernel, target).instruction_name
+        else:
+            test.instruction = case.instruction(target).name
     except UnsupportedError as error:
         test.skip_reason = str(error)
         return
     try:
         prepared()
-        test.failures = check.failures(test.case, seed)
+        test.failures = (
+            check.failures(case, seed) if isinstance(case, Case) else attention.failures(case, seed)
+        )
     except Error as error:
         test.failures = [str(error)]

@@ -11,7 +11,7 @@ from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.runtime.selection import current_choice, locate
-from portable_gemm.suite import calls, check
+from portable_gemm.suite import attention, calls, check
 from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
 
 THE_85 = read_cases(CASE_FILES[0])
@@ -62,7 +62,31 @@ def test_every_case_on_the_card(command, target):
     cases = builtin_cases(find_target(target))
     status, output, _ = command("suite", "--backend=cuda", "--target", target, "--gtest_brief")
     assert status == 0, output
-    assert f"[  PASSED  ] {len(cases) - len(skipped(cases, target))} tests." in output
+    passed = len(cases) - len(skipped(cases, target)) + len(attention.CASES)
+    assert f"[  PASSED  ] {passed} tests." in output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ALL_TARGETS)
+def test_attentions_cases(command, target):
+    status, output, _ = command("suite", "--target", target, "--gtest_filter=*attention.*")
+    assert status == 0 and f"[  PASSED  ] {len(attention.CASES)} tests." in output, output
+
+
+@pytest.mark.parametrize(
+    "right, wrong, message",
+    [
+        pytest.param("x *= args.scale;", "x *= args.scale;", "[  PASSED  ] 1 test", id="as it is"),
+        pytest.param("x *= args.scale;", "", "In the gradient of k", marks=pytest.mark.slow),
+        pytest.param(
+            "args.queries - 1 -", "args.queries -", "In the result", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_an_attention_case_and_its_faults(command, right, wrong, message):
+    with planted("gfx928", right, wrong):
+        status, output, _ = command("suite", "--gtest_filter=*attention.f16_gradients")
+    assert status == (right != wrong) and message in output
 
 
 @pytest.mark.parametrize(
