@@ -45,7 +45,7 @@ FACTS = 4  # For each query.
 # Which of a kernel's four axes an array has, unless it is the last ones.
 _AXES = {"sinks": (1,), "lengths": (0,), "block_table": (0, 3)}
 _AXES |= dict.fromkeys(("log_sums", "of_log_sums"), (0, 1, 2))
-_READ_IN_VECTORS = "q", "k", "v", "result", "of_result"
+OPERANDS = "q", "k", "v", "result", "of_result"  # Of one type, and read in vectors.
 
 
 class Settings(NamedTuple):
@@ -73,7 +73,7 @@ class AttentionPlanner:
         self.instructions: set[Instruction] = set()
         for name, (slot, view) in views.items():
             matrix, batch = _as_matrices(view, slot, _AXES.get(name, range(4)[-len(view.shape) :]))
-            if name in _READ_IN_VECTORS and name not in written:
+            if name in OPERANDS and name not in written:
                 matrix = planner.aligned(matrix, batch)
             self.values[name] = Use(matrix, batch, writable=name in written)
 
@@ -195,7 +195,7 @@ def _sizes(shapes: Shapes, settings: Settings) -> dict[str, Any]:
         "queries": shapes.queries if shapes.heads else 0,
         **{name: divisor_fields(value) for name, value in divisors.items()},
         "is_causal": settings.causal,
-        "window": min(settings.window or MAX_LENGTH, MAX_LENGTH),
+        "window": settings.window or MAX_LENGTH,
         "scale": 1 / math.sqrt(shapes.width) if settings.scale is None else settings.scale,
         "softcap": settings.softcap or 0,
     }

@@ -88,9 +88,12 @@ def test_a_row_masked_by_the_least_number(torch, device):
 
 
 @pytest.mark.slow
-def test_subnormal_gradients_are_kept_where_the_card_flushes_them(torch):
+def test_subnormal_gradients_are_kept_where_the_card_flushes_them(torch, launches):
+    """They are computed in f32, but a mask is not widened, which would expand it."""
+    mask = torch.zeros(50).half().expand(1, 4, 20, 50)
     with pg.use(target="gfx90a"):
-        assert_right_gradients(torch, tensors(torch, "cpu"), {}, loss_scale=2**-16)
+        assert_right_gradients(torch, tensors(torch, "cpu"), {"mask": mask}, loss_scale=2**-16)
+    assert "using Element = f32;" in launches[-1].source and "Mask = f16;" in launches[-1].source
 
 
 def test_it_agrees_with_pytorchs_and_autocasts_as_that_does(torch, device):
@@ -115,6 +118,22 @@ def test_it_is_compiled_whole(torch, device, dynamic):
 
 
 @pytest.mark.slow
+def test_settings_that_a_compiler_makes_symbolic_or_an_array(torch):
+    def attend(q, k, v, window):
+        windowed = pg.attention(q, k, v, causal=q.shape[2] > 1, window=window)
+        return windowed + pg.attention(q, k, v, scale=1 / np.sqrt(8))
+
+    torch.compiler.reset()
+    compiled = torch.compile(attend, backend="aot_eager")
+    with pg.use(target="gfx928"):
+        for queries, window in ((5, 3), (4, 9), (7, 20)):
+            arrays = tensors(torch, "cpu", queries)
+            assert torch.equal(compiled(*arrays, window), attend(*arrays, window))
+        by_tensor = pg.attention(*arrays, scale=torch.tensor(0.25), causal=True, window=2**63)
+        assert torch.equal(by_tensor, pg.attention(*arrays, scale=0.25, causal=True))
+
+
+@pytest.mark.slow
 def test_opcheck(torch, device):
     from portable_gemm.ops.pytorch.attention import FORWARD
 
@@ -134,6 +153,10 @@ def test_what_has_no_gradient_is_refused(torch):
             pg.attention(q.requires_grad_(), k, v, block_table=one[None] - 1, lengths=one)
         with pytest.raises(pg.Error, match="must be tensors"):
             pg.attention(q, k, v, lengths=np.int32([1]))
+        with pytest.raises(pg.Error, match="with no gradient"):
+            pg.attention(q, k, v, scale=torch.tensor(1.0, requires_grad=True))
+        with pytest.raises(pg.Error, match=r"not for torch\.func"):
+            torch.func.grad(lambda x: pg.attention(x, k, v).sum())(q)
         with pytest.raises(pg.Error, match="create_graph"):
             torch.autograd.grad(pg.attention(q, k, v).sum(), q, create_graph=True)
 

@@ -8,12 +8,19 @@ import torch
 from torch import Tensor
 
 from portable_gemm.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from portable_gemm.ops.attending import GRADIENTS, RESULTS, Attention, Request, attend
+from portable_gemm.ops.attending import (
+    FOR_GRADIENTS,
+    GRADIENTS,
+    RESULTS,
+    Attention,
+    Request,
+    attend,
+)
 from portable_gemm.ops.pytorch.arguments import empty_like_view, symbolic_view
 from portable_gemm.ops.pytorch.entry import AUTOCAST_TYPES, is_seen_by_pytorch
 from portable_gemm.ops.pytorch.operators import LIBRARY
 from portable_gemm.ops.pytorch.running import choice_for, flushes_subnormals, pinned
-from portable_gemm.planning.attention import Settings
+from portable_gemm.planning.attention import OPERANDS, Settings
 from portable_gemm.planning.attention_shapes import INPUTS
 from portable_gemm.runtime.selection import Choice
 
@@ -34,6 +41,8 @@ def call(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
         return attend(choice, arrays, request)
     if torch.autograd.forward_ad._current_level >= 0:
         raise UnsupportedError("attention has no tangents, so it cannot run in forward mode")
+    if any(x is not None and torch._C._functorch.is_gradtrackingtensor(x) for x in arrays):
+        raise UnsupportedError("attention's gradients are not for torch.func; use torch.autograd")
     with pinned(choice):
         result, log_sums, _ = FORWARD(*arrays, *request.settings)
     return (result, log_sums) if request.written[1:] else result
@@ -55,7 +64,8 @@ def _run(written: tuple[str, ...], *given: Any) -> Any:
         if written != GRADIENTS or not flushes_subnormals(choice, arrays[0]):
             return attend(choice, arrays, request)
         # Gradients in f16 are often subnormal, and a model that loses them does not converge.
-        wide = [x.float() if x is not None and x.dtype == torch.float16 else x for x in arrays]
+        named = zip(INPUTS + FOR_GRADIENTS, arrays, strict=True)
+        wide = [x.float() if name in OPERANDS else x for name, x in named]
         found = zip(_fake(written, *given), attend(choice, wide, request), strict=True)
         return tuple(narrow.copy_(x) for narrow, x in found)
 

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 import portable_gemm
@@ -16,6 +17,7 @@ from portable_gemm.description.expression import Expression
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.tracing import Epilogue, epilogue_with_key
 
+_HELD_AS_TENSORS = torch.Tensor, np.ndarray, np.generic
 _KERNEL_FIELDS = tuple(field.name for field in dataclasses.fields(Kernel))
 
 
@@ -28,6 +30,8 @@ def captured(
     first = first.arrays[0] if isinstance(first, Quantized) else first
     if given and not isinstance(first, torch.Tensor):
         return outside_the_graph(function, *given, **named)
+    if any(isinstance(named.get(key), _HELD_AS_TENSORS) for key in ("scale", "softcap")):
+        return outside_the_graph(function, *given, **named)  # Attention's must be constants.
     constants = {key: _as_data(value) for key, value in named.items()}
     if (epilogue := named.get("epilogue")) is not None:
         if not isinstance(epilogue, Epilogue):
