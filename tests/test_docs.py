@@ -57,6 +57,7 @@ SHELL_MARKS = {
 @pytest.mark.parametrize(
     "page", [pytest.param(x, marks=SHELL_MARKS.get(x, ())) for x in PAGES if commands(x)]
 )
+@pytest.mark.toolchain
 def test_the_commands(page, tmp_path):
     variables = {"PORTABLE_GEMM_BACKEND": "cuda" if page == "profiling.md" else "emulator"}
     if stand_in := {"hygon.md": standins.dtk, "amd.md": standins.rocm}.get(page):

@@ -37,6 +37,7 @@ def test_a_layer_of_that_size_on_the_card(tmp_path):
     assert done.stdout.count("EMULATED") == 1
 
 
+@pytest.mark.toolchain
 def test_the_demo():
     done = python(ROOT / "examples" / "demo.py")
     assert done.returncode == 0, done.stderr

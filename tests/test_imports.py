@@ -42,6 +42,7 @@ def check(graph):
     graphlib.TopologicalSorter(graph).prepare()
 
 
+@pytest.mark.toolchain
 def test_the_quick_tests_are_collected_without_pytorch():
     """The machines that gate changes have it, so nothing else would notice."""
     script = "import sys, pytest; sys.modules['torch'] = None; sys.exit(pytest.main(sys.argv[1:]))"

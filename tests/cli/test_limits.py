@@ -159,6 +159,7 @@ def test_an_npz_with_an_absurd_shape(tmp_path, shape):
         ("profile bad", "product", {"shape": [4, 16], "strides": [33, 1]}, "damaged"),
     ],
 )
+@pytest.mark.slow
 def test_a_record_with_an_absurd_shape(line, where, changes, message):
     with zipfile.ZipFile("ported.record") as archive:
         content, samples = json.loads(archive.read("record.json")), archive.read("samples.f64")

@@ -14,10 +14,12 @@ def chosen_compiler(variables):
     return report["chosen"]["compiler"]
 
 
+@pytest.mark.toolchain
 def test_rocm_uses_hiprtc(rocm):
     assert chosen_compiler(rocm).startswith("hipRTC")
 
 
+@pytest.mark.toolchain
 def test_dtk_uses_the_compiler_that_has_the_builtins(dtk, tmp_path):
     assert "dcc/bin/clang++" in chosen_compiler(dtk)
     swapped = standins.dtk(tmp_path)

@@ -133,6 +133,7 @@ def test_a_verdict_is_remembered(dtk, tmp_path):
     assert [done.stdout.split()[0] for done in launches] == ["2", "1"]
 
 
+@pytest.mark.toolchain
 def test_a_wrong_layout_is_refused_and_the_doctor_mends_it(tmp_path):
     wrong = standins.dtk(tmp_path / "dtk", lambda text: text.replace('"mmac."', '"mfma."'))
     refusal = python("-c", ONE_CALL, **wrong).stderr
@@ -165,6 +166,7 @@ def test_an_unknown_card_with_32_lanes_gets_simt(tmp_path):
     assert "GFX1010_gemm" in done.stdout and "instruction: simt_f32" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_radeon_gets_its_relatives_instructions(tmp_path):
     done = cli("suite", "--gtest_filter=*ragged.f16_odd", **standins.rocm(tmp_path, "gfx1102", 32))
     assert done.returncode == 0, done.stdout + done.stderr

@@ -30,7 +30,7 @@ def defaults(target):
             and not kernel.alignment
             and kernel.a.startswith(("f16", "f32", "s8"))
         ):
-            usual = kernel.a.endswith("row") and kernel.b.endswith("column")
+            usual = kernel.a == "f16:row" and kernel.b.endswith("column")
             yield pytest.param(
                 target, kernel, id=f"{target}-{index}", marks=[] if usual else pytest.mark.slow
             )

@@ -286,6 +286,7 @@ def test_a_stem_is_padded_to_half_a_vector():
 
 @pytest.mark.parametrize("target", ["sm70", "sm75", "sm80", "gfx928", "gfx942"])
 @pytest.mark.parametrize("outputs, groups", [(16, 1), (32, 1), (16, 32), (32, 32)])
+@pytest.mark.slow
 def test_few_outputs_get_a_tile_that_they_fill(target, outputs, groups):
     shapes = (48, 16 * groups, 28, 28), (outputs * groups, 16, 3, 3)
     x, w = (nhwc(np.empty(shape, np.float16)) for shape in shapes)

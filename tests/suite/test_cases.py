@@ -17,9 +17,8 @@ from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
 THE_85 = read_cases(CASE_FILES[0])
 SHARES = 48  # Into which a target's cases are dealt.
 QUICK_SHARES = {  # How many of them `make test` runs.
-    "gfx928": 12,
-    **dict.fromkeys(("sm70", "sm75", "sm80", "sm90", "gfx942", "gfx1100"), 2),
-    **dict.fromkeys(("sm60", "gfx90a", "gfx950", "gfx938", "gfx1030", "gfx1201"), 1),
+    "gfx928": 4,
+    **dict.fromkeys(("sm70", "sm75", "sm80", "sm90", "gfx942", "gfx1100", "gfx1201"), 1),
 }
 FIRST = "*congruous.tensor_op_64x64x32_32x32x32_16x16x16"
 
