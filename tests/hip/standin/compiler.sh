@@ -16,7 +16,7 @@ if [ "$architecture" != "@ARCHITECTURE@" ]; then
   echo "error: unknown architecture $architecture"
   exit 1
 fi
-threads=$(sed -n 's/^PG_KERNEL(\(.*\)) void.*/\1/p' "$source")
+threads=$(sed -nE 's/^PG_(RESIDENT_)?KERNEL\(([^,]*)(,.*)?\) void .*/\2/p' "$source")
 cat "@PRELUDE@" "$source" - <<END | c++ -x c++ @FLAGS@ - -o "$output"
 PG_EMU_ENTRY(pg::portable_gemm)
 #pragma GCC visibility pop
