@@ -24,9 +24,9 @@ from portable_gemm.lowering.source import Program
 from portable_gemm.planning.attention_shapes import MAX_LENGTH, Shapes
 from portable_gemm.planning.attention_tiles import (
     ENOUGH_COLUMNS,
-    WIDTHS,
     resident_blocks,
     spare_registers,
+    tile_width,
     tiles_for,
 )
 from portable_gemm.planning.launch import Launch, Use
@@ -172,8 +172,8 @@ def _variant(types: dict[str, Any], shapes: Shapes, settings: Settings) -> Varia
     has_odd_scale = settings.scale is not None and settings.scale < LEAST_LATE_SCALE
     return Variant(
         types["q"],
-        next(x for x in WIDTHS if x >= shapes.width),
-        next(x for x in WIDTHS if x >= shapes.value_width),
+        tile_width(shapes.width),
+        tile_width(shapes.value_width),
         scales_early=bool(has_odd_scale or settings.softcap or types.keys() & {"mask", "sinks"}),
         is_capped=bool(settings.softcap),
         mask=types.get("mask"),

@@ -22,6 +22,10 @@ QUERY_REGISTERS = 4, 2  # For each that a lane has scores of: as a row, and in p
 ADDRESS_REGISTERS = 16  # Without matrix loads, fragments need many addresses.
 
 
+def tile_width(width: int) -> int:
+    return next(x for x in WIDTHS if x >= width)
+
+
 @functools.lru_cache(maxsize=1024)
 def tiles_for(variant: Variant, most_rows: int, target: Target) -> Tiles:
     """The largest that fit, with at most so many rows if there are any such."""

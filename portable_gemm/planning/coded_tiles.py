@@ -13,7 +13,7 @@ from portable_gemm.description.schedule import Schedule
 from portable_gemm.description.target import Target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.planning.occupancy import has_enough_registers
-from portable_gemm.planning.tiles import SpecialisedTile, with_stages
+from portable_gemm.planning.tiles import SpecialisedTile, on_tile, with_stages
 
 WEIGHT_ROWS = (32, 16, 8)  # Of a warp.
 ROWS_OF_A = (8, 16, 32, 48, 64)
@@ -82,15 +82,7 @@ def _specialised_kernels(base: Kernel, target: Target) -> list[Kernel]:
         return []
     kernels: list[Kernel] = []
     for tile in _native_tiles() if operand_type(base).bits == 8 else _decoding_tiles():
-        n = tile.n >> (base.pair and not tile.transposed)
-        kernel = replace(
-            base,
-            threadblock=(tile.m, n, STEP),
-            warp=(tile.consumer_m, n, STEP),
-            pipeline="specialised",
-            cluster=tile.cluster,
-            swap_operands=tile.transposed,
-        )
+        kernel = on_tile(base, tile, STEP, swaps=tile.transposed)
         if any(map(has_enough_registers, _fitted(kernel, target))):
             kernels += with_stages(kernel, tile.shares_processor, target)
     return kernels

@@ -148,18 +148,22 @@ def specialised_kernels(base: Kernel, target: Target, every: bool = False) -> li
         if is_convolution and (tile.transposed or (tile.m > 128 and not result.row_major)):
             continue
         swaps = result.row_major == tile.transposed and not is_convolution
-        n = tile.n >> (base.pair and not swaps)
-        kernel = replace(
-            base,
-            threadblock=(tile.m, n, k),
-            warp=(tile.consumer_m, n, k),
-            pipeline="specialised",
-            cluster=tile.cluster,
-            ping_pong=tile.ping_pong,
-            swap_operands=swaps,
-        )
+        kernel = on_tile(base, tile, k, swaps)
         kernels += with_stages(kernel, tile.shares_processor, target)
     return list(dict.fromkeys(kernels))
+
+
+def on_tile(base: Kernel, tile: SpecialisedTile, k: int, swaps: bool) -> Kernel:
+    n = tile.n >> (base.pair and not swaps)
+    return replace(
+        base,
+        threadblock=(tile.m, n, k),
+        warp=(tile.consumer_m, n, k),
+        pipeline="specialised",
+        cluster=tile.cluster,
+        ping_pong=tile.ping_pong,
+        swap_operands=swaps,
+    )
 
 
 def with_stages(kernel: Kernel, shares_processor: bool, target: Target) -> list[Kernel]:

@@ -14,7 +14,7 @@ from portable_gemm.lowering.attention_layout import Variant, layout_of
 from portable_gemm.ops.attending import GRADIENTS, RESULTS, Request, attend
 from portable_gemm.planning.attention import Settings
 from portable_gemm.planning.attention_shapes import INPUTS
-from portable_gemm.planning.attention_tiles import WIDTHS, tiles_for
+from portable_gemm.planning.attention_tiles import tile_width, tiles_for
 from portable_gemm.runtime.selection import current_choice, locate
 from portable_gemm.suite.reference import without_subnormals
 
@@ -43,7 +43,7 @@ class AttentionCase:
     line: int = 0
 
     def instruction(self, target: Target) -> Instruction:
-        width = next(x for x in WIDTHS if x >= self.width)
+        width = tile_width(self.width)
         variant = Variant(self.element, width, width)
         layout = layout_of(variant, tiles_for(variant, self.queries, target), target)
         return layout.products["Scores"].given.instruction
