@@ -117,7 +117,7 @@ struct GroupAccumulator {
   }
 
   PG_DEVICE void pin_all() {
-    PG_UNROLL for (auto& sum : registers) pin(sum);
+    PG_UNROLL for (int i = 0; i < BANDS * P::PLANES * IN_BAND; ++i) pin(registers[i]);
   }
 
   PG_DEVICE void finish_multiplies() {

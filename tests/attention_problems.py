@@ -79,7 +79,7 @@ def assert_right(place, q, k, v, **given):
     return got
 
 
-def drawn(seed, may_page=True):
+def drawn(seed, may_page=True, least_queries=1):
     """(q, k, v), and the keywords."""
     random = np.random.default_rng(seed)
 
@@ -89,6 +89,7 @@ def drawn(seed, may_page=True):
     dtype, key_heads = pick(np.float16, np.float16, BF16, np.float32), pick(1, 2)
     batch, heads = pick(1, 2), key_heads * pick(1, 1, 3, 4)
     queries, keys = pick(1, 1, 3, random.integers(1, 70)), random.integers(1, 400)
+    queries *= least_queries if queries < 4 else 1 + (least_queries > 1) * 3
     width = pick(16, 64, 80, 128, random.integers(1, 257))
     widths = width, width, pick(width, width, random.integers(1, 257))
     shapes = (batch, heads, queries), *[(batch, key_heads, keys)] * 2
@@ -115,6 +116,24 @@ def drawn(seed, may_page=True):
     if may_page and "lengths" in given and "mask" not in given and random.random() < 0.7:
         k, v, given["block_table"] = paged(k, v, pick(1, 16, 24), random)
     return (q, k, v), given
+
+
+MASKS = "padded", "gap", "band", "of each head", "added", "of rows", "nothing"
+
+
+def long_mask(kind, heads, queries, keys):
+    """For a batch of two. Each has whole tiles that it hides, or that it leaves as they are."""
+    place, key = np.linspace(0, 1, queries)[:, None], np.linspace(0, 1, keys)
+    band, starts = abs(place - key) < 0.3, np.reshape([0.4, 0], (2, 1, 1, 1))
+    return {
+        "padded": key >= starts,
+        "gap": np.arange(keys) != keys // 2,
+        "band": band & (key >= starts),
+        "of each head": key < np.linspace(0.2, 1, heads)[:, None, None] + 0 * place,
+        "added": np.where(band, (key > 0.7) * 3, -np.inf).astype(np.float16),
+        "of rows": place > 0.5,
+        "nothing": np.zeros((), bool),
+    }[kind]
 
 
 def laid_out(array, way):

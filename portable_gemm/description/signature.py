@@ -68,6 +68,9 @@ class Signature:
     """Only the end is padded, so the arguments must come in an order that aligns each."""
 
     def __init__(self, name: str, *arguments: Argument, alignment: int = 8) -> None:
+        arguments = tuple(
+            x for x in arguments if x.name != "padding"
+        )  # Another's, that it extends.
         if padding := -sum(argument.kind.packer.size for argument in arguments) % alignment:
             arguments += (Argument("padding", Kind(f"char {{}}[{padding}]", f"{padding}x")),)
         self.name, self.arguments = name, arguments

@@ -114,10 +114,9 @@ def product_signature(
     """
     ports = (inputs_of(kernel) | results_of(kernel)).items()
     usual = {argument.name for argument in PRODUCT.arguments}
-    kinds = (Kind(f"TensorMap {{}}[{count}]", f"{count * TENSOR_MAP_BYTES}s") for count in maps)
     return Signature(
         PRODUCT.name,
-        *map(Argument, ("a_maps", "b_maps", "d_maps"), kinds),
+        *map(Argument, ("a_maps", "b_maps", "d_maps"), map(tensor_maps, maps)),
         *PRODUCT.arguments,
         *[Argument("patches", Kind(f"Patches<{axes}> {{}}", f"q{'q4i6I' * axes}3I4x"))]
         * (axes > 0),
@@ -127,6 +126,10 @@ def product_signature(
         *(Argument(name, MATRIX if x else SCALAR) for name, x in ports if name not in usual),
         alignment=64 if maps else 8,
     )
+
+
+def tensor_maps(count: int) -> Kind:
+    return Kind(f"TensorMap {{}}[{count}]", f"{count * TENSOR_MAP_BYTES}s")
 
 
 def pack_scalar(compute: ElementType, scalar: Scalar) -> bytes:

@@ -40,6 +40,11 @@ class Variant(NamedTuple):
         return F32 if self.is_split else self.element
 
     @property
+    def is_by_keys(self) -> bool:
+        """Whether a block owns keys, and walks along the queries."""
+        return self.gradients not in ("", "q")
+
+    @property
     def staging_pitch(self) -> int:
         """A vector's padding spreads the banks."""
         width = max(self.value_width, self.width if self.gradients else 0)
@@ -52,6 +57,7 @@ class Tiles(NamedTuple):
     warps: int
     warp_rows: int
     columns: int
+    stages: int = 0  # In the specialised pipeline, whose warps are consumers. Otherwise none.
 
     @property
     def rows(self) -> int:

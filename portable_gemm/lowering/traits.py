@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from portable_gemm.description.elements import ElementType
-from portable_gemm.description.instruction import Instruction
+from portable_gemm.description.instruction import WARPGROUP_THREADS, Instruction
 from portable_gemm.description.kernel import SPLIT_K_MODES
 from portable_gemm.description.schedule import STORE_BUFFERS, STORE_ROWS, Schedule
 from portable_gemm.description.values import power_of_two_factor
@@ -80,6 +80,26 @@ def inner_product_traits(
     ]
 
 
+def inner_group_traits(
+    schedule: Schedule, consumers: int, starts: Sequence[int], has_a_in_registers: bool
+) -> list[str]:
+    """Likewise in the specialised pipeline, from one consumer's schedule. Only B has stages."""
+    return [
+        types(Total=total_name(schedule)),
+        constants(THREADS=(consumers + 1) * WARPGROUP_THREADS, PLANES=1),
+        _shape("TILE_", (consumers * schedule.tile[0], *schedule.tile[1:])),
+        _shape("WARP_", schedule.warp),
+        _shape("WARPS_", (consumers, 1, 1)),
+        _shape("CLUSTER_", (1, 1)),
+        constants(OFFSET=0, STAGES=schedule.kernel.stages, STAGE_BYTES=schedule.tile_bytes(True)),
+        instruction_traits(schedule.instruction, warpgroup_wrapper(schedule, has_a_in_registers)),
+        *(
+            _operand_traits(schedule, side, start=str(at))
+            for side, at in zip(sides(schedule), starts, strict=True)
+        ),
+    ]
+
+
 def instruction_traits(instruction: Instruction, multiply: str = "") -> str:
     layout, registers = instruction.c, sum_registers(instruction)
     places = (
@@ -124,7 +144,9 @@ def _specialised_members(schedule: Schedule) -> list[str]:
         constants(PING_PONG=schedule.kernel.ping_pong, STAGES_RESULT=schedule.stages_result),
         constants(STORES_BY_TENSOR_MAP=schedule.stores_by_tensor_map),
         constants(COLUMN_RUN=schedule.run.length * schedule.stages_columns),
-        instruction_traits(schedule.instruction, warpgroup_wrapper(schedule)),
+        instruction_traits(
+            schedule.instruction, warpgroup_wrapper(schedule, schedule.streamed == 0)
+        ),
         *(
             _operand_traits(schedule, side, *[_tiles(side)] * any(schedule.codings))
             for side in sides(schedule)

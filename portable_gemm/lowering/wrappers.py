@@ -96,10 +96,11 @@ def _inputs(name: str, elements: int, element: ElementType) -> list[str]:
     return [f'"r"({name}.words[{i}])' for i in range(elements * element.bits // 32)]
 
 
-def warpgroup_wrapper(schedule: Schedule) -> str:
+def warpgroup_wrapper(schedule: Schedule, in_registers: bool) -> str:
+    """Its A may be `in_registers`."""
     sums = schedule.instruction_n // schedule.instruction.shape[1] * schedule.instruction.c.elements
     transposes = f"{int(not schedule.a.row_major)}, {int(schedule.b.row_major)}"
-    operand, in_registers = schedule.instruction.a_type, schedule.streamed == 0
+    operand = schedule.instruction.a_type
     # Floats take a sign for A and for B, and 16-bit ones also whether each tile is transposed.
     of_tiles = transposes[-1] if in_registers else transposes
     settings = ", 1, 1" * operand.is_float + f", {of_tiles}" * (operand.size == 2)

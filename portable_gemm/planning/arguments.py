@@ -58,16 +58,16 @@ def map_values(values: dict[str, Any], schedule: Schedule) -> dict[str, TensorMa
         ("b", schedule.b.row_major, not schedule.b.row_major, n, cluster_m, values["m"] <= m),
     ):
         use, box = Use(values[name].matrix.as_rows(by_rows), batch), rows if k_major else k
-        plain = _maps(use, box // sharers, rounds is TF32, k_major and is_read_once)
+        plain = maps_of(use, box // sharers, rounds is TF32, k_major and is_read_once)
         maps[f"{name}_maps"] = plain._replace(with_edges=k_major)
         if use.matrix.patches:
             maps[f"{name}_maps"] = TensorMaps(use.matrix, im2col_layout(use.matrix, box))
     if schedule.stores_by_tensor_map:
-        maps["d_maps"] = _maps(values["d"], STORE_ROWS)
+        maps["d_maps"] = maps_of(values["d"], STORE_ROWS)
     return maps
 
 
-def _maps(use: Use, *settings: Any) -> TensorMaps:
+def maps_of(use: Use, *settings: Any) -> TensorMaps:
     """A tensor map has no zero strides, so a broadcast axis becomes one of a single element."""
     matrix, (outer, inner), _ = use
     extents, strides = [matrix.columns], [matrix.type.size]

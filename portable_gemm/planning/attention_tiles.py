@@ -2,10 +2,11 @@
 
 import functools
 
-from portable_gemm.description.schedule import VECTOR_BYTES
+from portable_gemm.description.schedule import VECTOR_BYTES, Schedule
 from portable_gemm.description.target import Target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.attention_layout import Layout, Product, Tiles, Variant, layout_of
+from portable_gemm.lowering.attention_pipeline import pipeline_of
 from portable_gemm.planning.occupancy import (
     NARROW_WAVE_REGISTERS,
     REGISTER_BYTES,
@@ -20,6 +21,11 @@ ENOUGH_COLUMNS = 32  # With fewer, the barriers outweigh a taller tile.
 BOOKKEEPING_REGISTERS = 40
 QUERY_REGISTERS = 4, 2  # For each that a lane has scores of: as a row, and in passing as a column.
 ADDRESS_REGISTERS = 16  # Without matrix loads, fragments need many addresses.
+CONSUMER_ROWS = 64
+# With one to three consumers. The kernel shares the registers out so.
+PIPELINE_COLUMNS = (128, 96, 64, 32), (128, 96, 64, 32), (128,)
+PIPELINE_REGISTERS = 240, 240, 160
+PIPELINE_BOOKKEEPING = 32
 
 
 def tile_width(width: int) -> int:
@@ -44,6 +50,35 @@ def tiles_for(variant: Variant, most_rows: int, target: Target) -> Tiles:
     return max(spares, key=spares.__getitem__)  # It may spill, which costs only time.
 
 
+@functools.lru_cache(maxsize=1024)
+def pipeline_tiles(variant: Variant, target: Target) -> tuple[Tiles, ...]:
+    """For each number of consumers, the widest that fit, if the specialised pipeline serves."""
+    served = {x.a_type for x in target.instructions if x.pipeline == "specialised"}
+    if variant.element not in served or variant.page:
+        return ()
+    found = []
+    for consumers, columns in enumerate(PIPELINE_COLUMNS, 1):
+        offered = (Tiles(consumers, CONSUMER_ROWS, x, stages=2) for x in columns)
+        found += [x for x in offered if _fits_pipeline(variant, x, target)][:1]
+    return tuple(found)
+
+
+def _fits_pipeline(variant: Variant, tiles: Tiles, target: Target) -> bool:
+    """A lane holds both products' sums, the weights, and perhaps a mask on its way."""
+    pipeline = pipeline_of(variant, tiles, target)
+    scores, mixing = (each.sums_per_lane for each in pipeline.products)
+    held = mixing + scores * (2.5 if variant.mask else 1.5) + PIPELINE_BOOKKEEPING
+    has_registers = held <= PIPELINE_REGISTERS[tiles.warps - 1]
+    return has_registers and pipeline.shared_bytes <= target.shared_memory
+
+
+def schedules_of(variant: Variant, tiles: Tiles, target: Target) -> tuple[Schedule, ...]:
+    """Of a kernel's products, on either loop."""
+    if tiles.stages:
+        return pipeline_of(variant, tiles, target).products
+    return tuple(each.given for each in layout_of(variant, tiles, target).products.values())
+
+
 def _unsuitability(tiles: Tiles, most_rows: int) -> tuple[int, ...]:
     return tiles.warp_rows < 16, tiles.rows > most_rows, max(0, ENOUGH_COLUMNS - tiles.columns)
 
@@ -66,7 +101,7 @@ def _needed_registers(variant: Variant, layout: Layout) -> float:
     products = [x for y, x in layout.products.items() if y not in unused.get(variant.gradients, ())]
     scores = products[0].seen
     sums = sum(x.seen.sums_per_lane for x in products) + scores.sums_per_lane * bool(variant.mask)
-    axis = int(variant.gradients not in ("", "q"))  # That of the queries.
+    axis = int(variant.is_by_keys)  # That of the queries.
     queries = scores.warp[axis] // scores.instruction.shape[axis]
     queries <<= sum(bit.axis == "mn"[axis] for bit in scores.instruction.c.element)
     held = _copy_registers(variant, layout) + max(map(_fragment_registers, products))

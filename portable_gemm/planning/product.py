@@ -35,6 +35,7 @@ class Planned(NamedTuple):
     problem: Problem | None = None  # Simplified, for reports.
     kernel: Kernel | None = None  # The depthwise kernel has no tiles to describe.
     rows: int = 0  # What the problem's m stands for, if that is an AtMost.
+    summary: str = ""  # For reports, of kernels that no Kernel describes.
 
 
 def result_view(a: View, b: View, out: View | None, options: Options) -> View:

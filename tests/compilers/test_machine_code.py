@@ -18,8 +18,14 @@ from portable_gemm.description.elements import F16, F32, S32, U8
 from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import CompileError, UnsupportedError
-from portable_gemm.lowering.attention import lower_attention, lower_merging, lower_shifts
+from portable_gemm.lowering.attention import (
+    lower_attention,
+    lower_merging,
+    lower_outlines,
+    lower_shifts,
+)
 from portable_gemm.lowering.attention_layout import Variant, layout_of
+from portable_gemm.lowering.attention_pipeline import lower_pipeline
 from portable_gemm.lowering.source import (
     REPACK_ROWS,
     lower_conversion,
@@ -31,7 +37,7 @@ from portable_gemm.lowering.source import (
 )
 from portable_gemm.ops.convolution import Settings, find_convolution
 from portable_gemm.ops.extras import with_extras
-from portable_gemm.planning.attention_tiles import tiles_for
+from portable_gemm.planning.attention_tiles import pipeline_tiles, tiles_for
 from portable_gemm.planning.depthwise import Strip, lower_depthwise
 from portable_gemm.planning.occupancy import usual_registers
 from portable_gemm.profiler.draws import draw
@@ -296,9 +302,29 @@ def test_attentions_usual_kernels(tmp_path, target, name):
 
 
 @pytest.mark.parametrize("target", ["gfx928", pytest.param("sm60", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("lower", [lower_merging, lower_shifts])
+@pytest.mark.parametrize("lower", [lower_merging, lower_shifts, lower_outlines])
 def test_attentions_helpers(tmp_path, target, lower):
-    assert Built(lower(Variant(F16, 96, 96), find_target(target)), tmp_path).resources[1:] == (0, 0)
+    given = U8 if lower is lower_outlines else Variant(F16, 96, 96)
+    assert Built(lower(given, find_target(target)), tmp_path).resources[1:] == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "width, changes",
+    [
+        pytest.param(width, changes, marks=[pytest.mark.slow] * bool(changes or width != 128))
+        for width in (64, 128, 192, 256)
+        for changes in ({}, {"scales_early": True, "mask": U8}, {"is_split": True})
+    ],
+    ids=str,
+)
+def test_attention_on_hoppers_pipeline(tmp_path, width, changes):
+    variant, target = Variant(F16, width, width, **changes), find_target("sm90")
+    offered = pipeline_tiles(variant, target)
+    assert offered
+    for tiles in offered:
+        built = Built(lower_pipeline(variant, tiles, target), tmp_path)
+        assert "HGMMA" in built.code and "Performance Loss" not in built.log
+        assert max(built.resources[1:]) <= 32, tiles
 
 
 @pytest.mark.parametrize("compiler", [clang, old_clang])

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 import cupy
-from attention_problems import drawn
+from attention_problems import drawn, long_mask
 from support import whole
 
 import portable_gemm as pg
@@ -60,8 +60,11 @@ def decoding():
 
 def attention():
     """Each way of handing over and of copying, with the gradients."""
-    for target, seed in itertools.product(("sm70", "sm75", "sm90"), range(3)):
-        (q, k, v), given = drawn(seed)
+    problems = [(x, *drawn(y)) for x, y in itertools.product(("sm70", "sm75", "sm90"), range(3))]
+    long = [whole(2, 2, x, 64) / 8 for x in (300, 530, 530)]
+    problems += ((x, long, {"mask": long_mask("band", 2, 300, 530)}) for x in ("sm75", "sm90"))
+    problems.append(("sm90", [whole(9, 16, 130, 128) / 8] * 3, {"causal": True}))
+    for target, (q, k, v), given in problems:
         arrays, settings = [q, k, v, *map(given.get, INPUTS[3:])], map(given.get, Settings._fields)
         request = Request(Settings(*settings)._replace(causal="causal" in given), RESULTS)
         with pg.use("cuda", target):

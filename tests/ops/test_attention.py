@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from attention_problems import assert_right, drawn, formula, paged, targets
+from attention_problems import MASKS, assert_right, drawn, formula, long_mask, paged, targets
 from planting import planted
 from support import ALL_TARGETS, BF16, Place, assert_same, normal
 
@@ -29,7 +29,7 @@ def arrays(queries=20, keys=150, heads=(2, 1), batch=1, width=32, dtype=np.float
     return [normal(batch, *x, width, dtype=dtype, seed=i) for i, x in enumerate(sizes)]
 
 
-@targets(gfx928=2, sm75=2, sm70=1, gfx942=1, of=10)
+@targets(gfx928=2, sm75=2, sm70=1, sm90=2, gfx942=1, of=10)
 def test_drawn_problems(backend, target, seed):
     given, keywords = drawn(seed)
     with pg.use(backend, target):
@@ -40,6 +40,47 @@ def test_drawn_problems(backend, target, seed):
 def test_a_causal_mask_across_many_tiles(place, window):
     keywords = {"window": window} if window else {}
     assert_right(place, *arrays(300, 330, (4, 4)), causal=True, **keywords)
+
+
+@pytest.mark.parametrize(
+    "backend, seed",
+    [
+        *(pytest.param("emulator", x, marks=[slow] * (x > 0)) for x in range(12)),
+        *(pytest.param("cuda", x, marks=pytest.mark.gpu) for x in range(100, 124)),
+    ],
+)
+def test_drawn_problems_with_many_queries_on_hopper(backend, seed):
+    given, keywords = drawn(seed, may_page=False, least_queries=100)
+    with pg.use(backend, "sm90"):
+        assert_right(Place(backend), *given, **keywords)
+
+
+@pytest.mark.parametrize("kind", [pytest.param(x, marks=[slow] * (x != "padded")) for x in MASKS])
+def test_long_masks(place, kind):
+    q, k, v = arrays(70, 1100, (4, 2), batch=2)
+    assert_right(place, q, k, v, mask=long_mask(kind, 4, 70, 1100))
+
+
+def test_what_a_mask_hides_at_either_end_is_never_read(place):
+    """Hopper's first tile may start up to 127 keys early."""
+    q, k, v = arrays(20, 1100)
+    mask = abs(np.arange(1100) - 600) < 200
+    wanted = formula(q, k, v, mask=mask)[0]
+    k[:, :, :270] = v[:, :, :270] = k[:, :, 800:] = v[:, :, 800:] = np.nan
+    np.testing.assert_allclose(place.call(pg.attention, q, k, v, mask=mask), wanted, atol=2e-3)
+
+
+@slow
+@pytest.mark.parametrize(
+    "right, wrong",
+    [
+        ("has_no_gaps ? found.clear : Span{}", "found.clear"),
+        ("  block_barrier();\n  PG_UNROLL for (int wave", "for (int wave"),
+    ],
+)
+def test_a_wrong_outline_is_noticed(right, wrong):
+    with planted("gfx928", right, wrong), pytest.raises((AssertionError, pg.Error)):
+        test_long_masks(Place("emulator"), "gap")
 
 
 def test_queries_that_see_no_key_give_zeros(place):
@@ -178,12 +219,13 @@ def test_slow_bf16_is_not_silent():
             pytest.param(*fault, marks=slow)
             for fault in (
                 ("sm80", "  wait_for_copies<0>();\n  block_barrier();\n}", "block_barrier();}"),
-                ("sm80", "  wait_for_tiles();  // The rows are staged", "//"),
-                (
-                    "gfx928",
-                    "  block_barrier();\n  PG_ROLLED for (u32 i = warp",
-                    "for (u32 i = warp",
+                *(
+                    (target, f"team.meet();{rest}", rest)
+                    for target in ("sm80", "gfx928")
+                    for rest in ("  // The rows are staged", "\n  PG_ROLLED for (int i = team")
                 ),
+                ("sm90", "if (fall.is_due)", "if (false)"),
+                ("sm90", "IS_FIRST && key < head.met.first", "false"),
                 ("gfx928", "  block_barrier();\n  if (down) return;", "if (down) return;"),
                 ("gfx928", "total[own] *= fall[own];", ""),
                 ("gfx928", "sum_for(u32 i) { return ", "sum_for(u32 i) { return 1 ^ "),

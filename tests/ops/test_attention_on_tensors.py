@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from attention_problems import drawn, targets
+from attention_problems import MASKS, drawn, long_mask, targets
 
 import portable_gemm as pg
 
@@ -76,6 +76,29 @@ def test_a_causal_mask_across_many_tiles_gives_the_same_bits_twice(torch, device
     arrays, keywords = tensors(torch, device, 200, 230), {"causal": True, "window": window}
     first, second = (assert_right_gradients(torch, arrays, keywords) for _ in "12")
     assert all(map(torch.equal, first, second))
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(x, marks=[pytest.mark.slow] * (x != "band")) for x in MASKS]
+)
+def test_long_masks(torch, device, kind):
+    arrays = [torch.cat([x, -x]) for x in tensors(torch, device, 270, 530)]
+    mask = as_tensor(torch, long_mask(kind, 4, 270, 530), device)
+    assert_right_gradients(torch, arrays, {"mask": mask})
+
+
+@pytest.mark.parametrize("seed", [3, *(pytest.param(x, marks=pytest.mark.slow) for x in (8, 13))])
+def test_second_derivatives(torch, seed):
+    arrays, keywords = drawn(seed, may_page=False)
+    keywords = {name: as_tensor(torch, x, "cpu") for name, x in keywords.items()}
+    leaves = [as_tensor(torch, x, "cpu").float().nan_to_num().requires_grad_() for x in arrays]
+
+    def second(result):
+        slopes = torch.autograd.grad(result.sin().sum(), leaves, create_graph=True)
+        return torch.autograd.grad(sum(x.square().sum() for x in slopes), leaves)
+
+    got, wanted = pg.attention(*leaves, **keywords), formula(torch, *leaves, **keywords)[0]
+    torch.testing.assert_close(second(got), second(wanted), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.slow
@@ -157,8 +180,6 @@ def test_what_has_no_gradient_is_refused(torch):
             pg.attention(q, k, v, scale=torch.tensor(1.0, requires_grad=True))
         with pytest.raises(pg.Error, match=r"not for torch\.func"):
             torch.func.grad(lambda x: pg.attention(x, k, v).sum())(q)
-        with pytest.raises(pg.Error, match="create_graph"):
-            torch.autograd.grad(pg.attention(q, k, v).sum(), q, create_graph=True)
 
 
 @pytest.mark.gpu

@@ -5,8 +5,9 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from attention_problems import formula
 from planting import planted
-from support import ROOT, kernel, product, whole
+from support import ROOT, kernel, normal, product, whole
 
 import portable_gemm as pg
 from portable_gemm.runtime.emulator import watching
@@ -37,6 +38,7 @@ KERNELS = {
     "decoding": ("sm90", CODED | {"threadblock": (64, 16, 256), "warp": (32, 16, 128)}),
     "long turns": ("sm90", HOPPER_CODED | {"stages": 8}),
     "hopper decoding": ("sm90", HOPPER_CODED),
+    "attention": ("sm90", None),
 }
 # For each file, its calls of this kind in order, with a kernel that needs each.
 SYNCHRONISING = re.compile(
@@ -119,6 +121,20 @@ CALLS = {
         ("fence_for_tma", "hopper"),
         ("meet", "hopper"),
     ],
+    "kernels_cuda/specialised_attention.h": [
+        *((name, "attention") for name in ("wait_for_phase", "arrive_and_expect")),
+        *((name, "attention") for name in ("arrive", "wait_for_phase")),
+        ("wait_for_phase", None),  # Consumers take turns only for speed.
+        *(
+            (name, "attention")
+            for name in (
+                *("arrive", "commit_copies", "wait_for_copies", "fence_for_tma", "meet"),
+                *("wait_for_phase", "begin_multiplies", "commit_multiplies"),
+                *("wait_for_multiplies", "release", *["init_barrier"] * 3),
+                *("fence_for_tma", "block_barrier", "wait_for_earlier_kernels"),
+            )
+        ),
+    ],
     "kernels_cuda/specialised_store.h": [
         *[("warp_barrier", "hopper decoding")] * 2,
         ("wait_for_stores", "hopper"),
@@ -137,8 +153,20 @@ def calls_in(path):
     return text, list(SYNCHRONISING.finditer(code))
 
 
+def is_attention_right():
+    q, k, v = (normal(1, 4, x, 64, dtype=np.float16, seed=x) for x in (120, 601, 601))
+    wanted = formula(q, k, v)[0]
+    for reverse in (False, True):
+        with watching(reverse_waves=reverse, check_fences=True):
+            if not np.allclose(pg.attention(q, k, v), wanted, atol=2e-3):
+                return False
+    return True
+
+
 def is_right(changes):
     """In both orders of waves. With so few processors, each resident block walks several tiles."""
+    if changes is None:
+        return is_attention_right()
     chosen = kernel(**changes)
     dtype = {"tf32x3": np.float32, "f16": ml_dtypes.bfloat16}.get(chosen.precision, np.float16)
     k = max(320, 160 * chosen.stages * (chosen.stages > 3))  # So that it goes round the ring.

@@ -6,22 +6,18 @@
 // For dQ it keeps rows of Q and G, and walks along K and V. For the others it keeps K and V,
 // walks along Q and G, and has every matrix above transposed. So one loop serves both.
 
-constexpr bool BY_KEYS = Attention::BY_KEYS;
-
 template <class Op, bool IS_OF_KEYS>
 PG_DEVICE auto copier_of(const Head& head, const Matrix& of_queries, const Matrix& cache, Span rows,
                          int width) {
-  if constexpr (IS_OF_KEYS) return head.cache_copier<Op>(cache, rows, width);
-  else return head.query_copier<Op>(of_queries, rows, width);
+  if constexpr (IS_OF_KEYS) return cache_copier<Op>(head, cache, rows, width);
+  else return query_copier<Op>(head, of_queries, rows, width);
 }
 
-// Turns the scores into W, and G V' into dS. The rows of the warp's tile start at `down`, and its
-// columns at `along`.
+// Turns a tile's scores into W, and its G V' into dS.
 PG_DEVICE void find_slopes(Accumulator<Scores>& scores, Accumulator<Slopes>& slopes,
-                           const Head& head, const Warp& warp, bool all_are_seen, int down,
-                           int along) {
+                           const Head& head, const Warp& warp, Span tile) {
   const auto locate = [&](Cell at) PG_INLINED {
-    const int row = down + at.row, column = along + at.column;
+    const int row = head.own.first + warp.first_row() + at.row, column = tile.first + at.column;
     return BY_KEYS ? Meeting{column, row} : Meeting{row, column};
   };
   const auto facts_of = [&](Cell at) PG_INLINED {
@@ -31,7 +27,7 @@ PG_DEVICE void find_slopes(Accumulator<Scores>& scores, Accumulator<Slopes>& slo
     const f32 squashed = Attention::IS_CAPPED ? head.squashed(scores.registers[at.index]) : 0;
     x = (x - facts_of(at).shift) * (1 - squashed * squashed);
   });
-  adjust(scores, head, warp, all_are_seen, locate);
+  adjust(scores, head, warp.lane, tile, head.all_meet(tile), locate);
   for_each(scores, warp.lane, [&](f32& x, Cell at) PG_INLINED {
     x = facts_of(at).weight(x, weights_for(head.args));
     slopes.registers[at.index] *= x;
@@ -42,9 +38,7 @@ PG_KERNEL(Scores::THREADS) void portable_gemm(const Arguments args) {
   wait_for_earlier_kernels();
   const Warp warp;
   const Head head(args);
-  const Span own_keys = Span{int(head.tile) * Scores::TILE_M, args.keys}.cut_to(Scores::TILE_M);
-  const Span own = BY_KEYS ? own_keys : head.own_queries();
-  const Span met = BY_KEYS ? head.queries_of(own) : head.keys_of(own);
+  const Span own = head.own, met = head.met;
   const int width = args.width, value_width = args.value_width;
   auto first = copier_of<Scores::B, !BY_KEYS>(head, args.q, args.k, met, width);
   auto second = copier_of<Slopes::B, !BY_KEYS>(head, args.of_result, args.v, met, value_width);
@@ -64,10 +58,7 @@ PG_KERNEL(Scores::THREADS) void portable_gemm(const Arguments args) {
     Accumulator<Slopes> slopes = {};
     if constexpr (Attention::USES_SLOPES) slopes = inner_products<Slopes>(warp, stage);
 
-    const Span tile = {at, at + Scores::TILE_N};
-    const bool all_are_seen = BY_KEYS ? tile.end <= met.end && head.all_see(tile, own)
-                                      : head.all_see(own, tile);
-    find_slopes(scores, slopes, head, warp, all_are_seen, own.first + warp.m * Scores::WARP_M, at);
+    find_slopes(scores, slopes, head, warp, {at, at + Scores::TILE_N});
     const HandOver<Slopes, BySlopes> handed_slopes(slopes, warp);
     const HandOver<Scores, ByWeights> weights(scores, warp);
     if constexpr (!BySlopes::TAKES_REGISTERS) block_barrier();

@@ -1,15 +1,14 @@
 // One head of keys, its queries, and which of them a block has.
 
-struct Span {
-  int first, end;
-
-  PG_DEVICE Span cut_to(int length) const { return {first, smaller(end, first + length)}; }
-};
+constexpr bool BY_KEYS = Attention::BY_KEYS;
 
 struct Head {
   const Arguments& args;
   u32 batch, key_head, tile, part;
   int rows, length;
+  // The block owns some queries, and walks along the keys that they meet. BY_KEYS, it is the other
+  // way round. The mask changes no score in the `clear` part of the walk.
+  Span own, met, clear;
 
   PG_DEVICE Head(const Arguments& args) : args(args), batch(args.first_work + block_index()) {
     part = args.parts.take_remainder(batch);
@@ -20,6 +19,13 @@ struct Head {
     if (args.lengths.address) {
       length = within(value_at<s64, Attention::Length>(args.lengths, {batch}), args.keys);
     }
+    // Under a causal mask the last queries have the most work, so they start first.
+    const int place = BY_KEYS ? tile : args.tiles.value - 1 - tile;
+    own = Span{place * Scores::TILE_M, BY_KEYS ? args.keys : rows}.cut_to(Scores::TILE_M);
+    met = BY_KEYS ? queries_of(own) : keys_of(own);
+    clear = {};
+    if (Attention::IS_MASKED && args.outlines.address) follow_mask();
+    if (!BY_KEYS) met = own_part(met);
   }
 
   PG_DEVICE Place query(u32 row, int column = 0) const {
@@ -37,19 +43,22 @@ struct Head {
     return keys.first >= first_key(queries.end - 1) && keys.end <= last_key(queries.first) + 1;
   }
 
-  // Under a causal mask the last queries have the most work, so they start first.
-  PG_DEVICE Span own_queries() const {
-    return Span{int(args.tiles.value - 1 - tile) * Scores::TILE_M, rows}.cut_to(Scores::TILE_M);
+  // Whether, but for the mask, each of the block's own meets each of a tile of its walk.
+  PG_DEVICE bool all_meet(Span tile) const {
+    return BY_KEYS ? tile.end <= met.end && all_see(tile, own) : all_see(own, tile);
   }
 
-  // The block's part of those that any of the queries sees. Parts are cut here, on the device, so
-  // that they stay even as a cache grows.
+  // The keys that any of the queries sees.
   PG_DEVICE Span keys_of(Span queries) const {
-    const int first = larger(0, first_key(queries.first)), end = last_key(queries.end - 1) + 1;
+    return {larger(0, first_key(queries.first)), last_key(queries.end - 1) + 1};
+  }
+
+  // Parts are cut here, on the device, so that they stay even as a cache grows.
+  PG_DEVICE Span own_part(Span keys) const {
     constexpr int KEYS = Scores::TILE_N;
-    u32 tiles = (larger(0, end - first) + KEYS - 1) / KEYS + args.parts.value - 1;
+    u32 tiles = (larger(0, keys.end - keys.first) + KEYS - 1) / KEYS + args.parts.value - 1;
     args.parts.take_remainder(tiles);
-    return Span{int(first + part * tiles * KEYS), end}.cut_to(tiles * KEYS);
+    return Span{int(keys.first + part * tiles * KEYS), keys.end}.cut_to(tiles * KEYS);
   }
 
   // The queries that see any of the keys.
@@ -61,32 +70,22 @@ struct Head {
             within(keys.end - 1 - ahead + args.window, args.queries) * group};
   }
 
-  // For any matrix that has a row for each query.
-  template <class Op>
-  PG_DEVICE auto query_copier(const Matrix& matrix, Span queries, int width) const {
-    const auto find = [this, &matrix](int row, int down, bool valid) PG_INLINED {
-      return Source{matrix.at(query(row + down)), valid};
-    };
-    return row_copier<Op, Scores::THREADS>(find, queries.first, queries.end, width);
-  }
-
-  // For keys or values. Those past the end are never read, since they may be NaN.
-  template <class Op>
-  PG_DEVICE auto cache_copier(const Matrix& cache, Span keys, int width) const {
-    const auto find = [this, &cache](u32 key, int down, bool valid) PG_INLINED {
-      if (Attention::IS_PAGED) return in_pages(cache, key + down, valid);
-      const char* first = cache.address + as_one(cache.at({batch, key_head, key}) - cache.address);
-      return Source{first + down * cache.strides.row, valid};
-    };
-    return row_copier<Op, Scores::THREADS>(find, keys.first, smaller(keys.end, length), width);
-  }
-
-  // A page that the cache does not have holds zeros.
-  PG_DEVICE Source in_pages(const Matrix& cache, u32 key, bool valid) const {
-    const u32 row = args.page_length.take_remainder(key);
-    const Place entry = {batch, 0, 0, key};
-    const u64 page = valid ? value_at<s64, Attention::Page>(args.block_table, entry) : -1;
-    return {cache.at({page < args.pages ? u32(page) : 0, key_head, row}), page < args.pages};
+  // Joins the outlines of the bands that the block has a part of.
+  PG_DEVICE void follow_mask() {
+    const int group = args.group.value, heads = args.outlines.strides.inner_batch ? group : 1;
+    const int first = BY_KEYS ? own.first : query(own.first).row;
+    const int last = BY_KEYS ? own.end - 1 : query(own.end - 1).row;
+    Outline all = {{FAR, 0}, {0, FAR}};
+    PG_ROLLED for (int head = 0; head < heads; ++head) {
+      for (int band = first / Attention::BAND; band <= last / Attention::BAND; ++band) {
+        const char* address = args.outlines.at({batch, key_head * group + head, band});
+        const Outline one = same_bits<Outline>(load_global<s32, 4>(address));
+        all = {all.shown.joined(one.shown), all.clear.common(one.clear)};
+      }
+    }
+    const int rows_of_each = BY_KEYS ? group : 1;
+    met = met.common(all.shown.times(rows_of_each));
+    clear = all.clear.times(rows_of_each);
   }
 
   // A scaled score as a share of the softcap, once that has been applied.
@@ -94,10 +93,11 @@ struct Head {
     return hyperbolic_tangent(score * args.scale * reciprocal(args.softcap));
   }
 
-  // Scaled, capped and masked.
-  PG_DEVICE f32 adjusted(f32 score, int row, int key) const {
-    score = Attention::IS_CAPPED ? args.softcap * squashed(score) : score * args.scale;
-    if (!Attention::IS_MASKED) return score;
+  PG_DEVICE f32 scaled(f32 score) const {
+    return Attention::IS_CAPPED ? args.softcap * squashed(score) : score * args.scale;
+  }
+
+  PG_DEVICE f32 masked(f32 score, int row, int key) const {
     // What lies past an edge is hidden later. Reading the last element instead spares a branch.
     const Place place = query(smaller(row, rows - 1), smaller(key, length - 1));
     const f32 mask = value_at<f32, Attention::Mask>(args.mask, place);

@@ -2,6 +2,28 @@
 
 using Weights = Exponent<Attention::Element>;
 
+struct Span {
+  int first, end;
+
+  PG_DEVICE Span cut_to(int length) const { return {first, smaller(end, first + length)}; }
+  PG_DEVICE Span times(int factor) const { return {first * factor, end * factor}; }
+  PG_DEVICE bool holds(Span other) const { return first <= other.first && other.end <= end; }
+  PG_DEVICE Span common(Span other) const {
+    return {larger(first, other.first), smaller(end, other.end)};
+  }
+  PG_DEVICE Span joined(Span other) const {
+    return {smaller(first, other.first), larger(end, other.end)};
+  }
+};
+
+constexpr int FAR = 1 << 30;  // Past any query or key.
+
+// For a band of queries: the mask hides every key outside `shown`, and changes no score within
+// `clear`. For a band of keys, the two are spans of queries.
+struct Outline {
+  Span shown, clear;
+};
+
 // Scaling can wait for the exponent, which multiplies anyway, unless something else comes between.
 PG_DEVICE Weights weights_for(const Arguments& args) {
   return {Attention::SCALES_EARLY ? 1 : args.scale};

@@ -1,6 +1,33 @@
-// The steps that attention and its gradients both take.
+// The warp loop's copies and products, for attention and its gradients.
 
-using Warp = WarpPlace<Scores>;
+// For any matrix that has a row for each query.
+template <class Op>
+PG_DEVICE auto query_copier(const Head& head, const Matrix& matrix, Span queries, int width) {
+  const auto find = [&head, &matrix](int row, int down, bool valid) PG_INLINED {
+    return Source{matrix.at(head.query(row + down)), valid};
+  };
+  return row_copier<Op, Scores::THREADS>(find, queries.first, queries.end, width);
+}
+
+// A page that the cache does not have holds zeros.
+PG_DEVICE Source in_pages(const Head& head, const Matrix& cache, u32 key, bool valid) {
+  const Arguments& args = head.args;
+  const u32 row = args.page_length.take_remainder(key);
+  const Place entry = {head.batch, 0, 0, key};
+  const u64 page = valid ? value_at<s64, Attention::Page>(args.block_table, entry) : -1;
+  return {cache.at({page < args.pages ? u32(page) : 0, head.key_head, row}), page < args.pages};
+}
+
+// For keys or values. Those past the end are never read, since they may be NaN.
+template <class Op>
+PG_DEVICE auto cache_copier(const Head& head, const Matrix& cache, Span keys, int width) {
+  const auto find = [&head, &cache](u32 key, int down, bool valid) PG_INLINED {
+    if (Attention::IS_PAGED) return in_pages(head, cache, key + down, valid);
+    const s64 offset = as_one(cache.at({head.batch, head.key_head, key}) - cache.address);
+    return Source{cache.address + offset + down * cache.strides.row, valid};
+  };
+  return row_copier<Op, Scores::THREADS>(find, keys.first, smaller(keys.end, head.length), width);
+}
 
 template <class... Copiers>
 PG_DEVICE void start_copies(int stage, Copiers&... copiers) {
@@ -18,6 +45,14 @@ PG_DEVICE void wait_for_tiles() {
   wait_for_copies<0>();
   block_barrier();
 }
+
+// As a Team, all of the block's warps are one.
+struct Warp : WarpPlace<Scores> {
+  static constexpr int THREADS = Scores::THREADS, staging = 0;
+
+  PG_DEVICE int first_row() const { return m * Scores::WARP_M; }
+  PG_DEVICE void meet() const { wait_for_tiles(); }
+};
 
 // `left(k)` gives A's fragments, and B is in that stage of shared memory.
 template <class P, class Left>
@@ -49,44 +84,4 @@ template <class From, class P>
 PG_DEVICE void add_weighted(Accumulator<P>& sums, const HandOver<From, P>& weights,
                             const Warp& warp, int stage = 0) {
   multiply_tiles(sums, warp, stage, [&](int k) PG_INLINED { return weights.fragment(k); });
-}
-
-// Which query and key a score is of.
-struct Meeting {
-  int row, key;
-};
-
-template <class Locate>
-PG_DEVICE void adjust(Accumulator<Scores>& scores, const Head& head, const Warp& warp,
-                      bool all_are_seen, Locate locate) {
-  if constexpr (Attention::SCALES_EARLY) {
-    for_each(scores, warp.lane, [&](f32& x, Cell at) PG_INLINED {
-      x = head.adjusted(x, locate(at).row, locate(at).key);
-    });
-  }
-  if (all_are_seen) return;
-  for_each(scores, warp.lane, [&](f32& x, Cell at) PG_INLINED {
-    const auto [row, key] = locate(at);
-    x = row < head.rows && head.sees(row, key) ? x : minus_infinity();
-  });
-}
-
-// Through shared memory, so that the rows leave in whole vectors. `find` gives their addresses.
-template <class P, class Find>
-PG_DEVICE void store_rows(Accumulator<P>& sums, const Warp& warp, Span rows, int width, Find find) {
-  using T = Attention::Result;
-  constexpr int RUN = Attention::RESULT_RUN, ACROSS = P::TILE_N / RUN;
-  const auto place = [](u32 row, u32 column) PG_INLINED {
-    return row * Attention::STAGING_PITCH + column * sizeof(T);
-  };
-  wait_for_tiles();  // The rows are staged where those lay.
-  for_each(sums, warp.lane, [&](f32 x, Cell at) PG_INLINED {
-    store_shared(place(warp.m * P::WARP_M + at.row, at.column), pack_of(convert<T>(x)));
-  });
-  block_barrier();
-  PG_ROLLED for (u32 i = warp.thread; i < (rows.end - rows.first) * ACROSS; i += P::THREADS) {
-    const u32 row = i / ACROSS, column = i % ACROSS * RUN;
-    if (column >= width) continue;
-    store_global(find(rows.first + row, column), load_shared<T, RUN>(place(row, column)));
-  }
 }

@@ -1,3 +1,12 @@
+// Stores the sums in another product's tile of A, whence its Fragments load them after a barrier.
+template <class Op, class Sums>
+PG_DEVICE void store_as(Sums& sums, u32 lane, int stage, u32 first_row, u32 first_column) {
+  for_each(sums, lane, [&](f32 sum, Cell at) PG_INLINED {
+    const u32 offset = offset_of<Op>(first_row + at.row, first_column + at.column);
+    store_shared(stage + Op::start(0) + offset, pack_of(convert<typename Op::Element>(sum)));
+  });
+}
+
 // Makes the sums of product From the A of product To. Where each lane already holds the very
 // elements that To's instruction wants of it, they stay in registers. Elsewhere they go through
 // shared memory, and a barrier must come between making this and taking its fragments.

@@ -39,6 +39,11 @@ PG_DEVICE void for_own_rows(Visit visit) {
   }
 }
 
+template <class Sums, class Factors>
+PG_DEVICE void scale_rows(Sums& sums, u32 lane, const Factors& factors) {
+  for_each(sums, lane, [&](f32& x, Cell at) PG_INLINED { x *= factors[at.own_row]; });
+}
+
 // True for one of the lanes that share their rows.
 template <class P> PG_DEVICE bool leads_its_rows(u32 lane) { return P::Mma::sum_n(lane, 0) == 0; }
 
@@ -65,13 +70,4 @@ PG_DEVICE RowValues<P> reduce_rows(Sums<P>& sums, u32 lane, f32 neutral, Combine
   });
   combine_lanes<P>(rows, lane, combine);
   return rows;
-}
-
-// Stores the sums in another product's tile of A, whence its Fragments load them after a barrier.
-template <class Op, class Sums>
-PG_DEVICE void store_as(Sums& sums, u32 lane, int stage, u32 first_row, u32 first_column) {
-  for_each(sums, lane, [&](f32 sum, Cell at) PG_INLINED {
-    const u32 offset = offset_of<Op>(first_row + at.row, first_column + at.column);
-    store_shared(stage + Op::start(0) + offset, pack_of(convert<typename Op::Element>(sum)));
-  });
 }

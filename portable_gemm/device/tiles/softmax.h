@@ -32,7 +32,7 @@ PG_DEVICE f32 share_of(f32 total) { return total == 0 ? 0 : 1 / total; }
 template <class P, class Visit>
 PG_DEVICE void for_each_row(u32 lane, Visit visit) {
   for_own_rows<P>([&](int own) PG_INLINED {
-    visit(own, Accumulator<P>::row(lane, own / P::Mma::SUMS, own % P::Mma::SUMS));
+    visit(own, P::Sums::row(lane, own / P::Mma::SUMS, own % P::Mma::SUMS));
   });
 }
 
@@ -55,16 +55,16 @@ struct RunningSoftmax {
     });
   }
 
-  // Turns the scores into weights. `mixed` has the sums that earlier weights gave.
-  template <class Mixed>
-  PG_DEVICE void weigh(Accumulator<P>& scores, Mixed& mixed) {
+  // Turns the scores into weights. If a top rises, `lower` gets a factor for each row's sums.
+  template <class Lower>
+  PG_DEVICE void weigh(typename P::Sums& scores, Lower lower) {
     const auto greater = [](f32 x, f32 y) PG_INLINED { return greater_number(x, y); };
     const RowValues<P> in_tile = reduce_rows(scores, lane, minus_infinity(), greater);
     bool rises = false;
     for_own_rows<P>([&](int own) PG_INLINED {
       rises |= exponent.is_far_above(in_tile[own], top[own]);
     });
-    if (rises) raise(in_tile, mixed);
+    if (rises) lower(raise(in_tile));
     for_each(scores, lane, [&](f32& x, Cell at) PG_INLINED {
       x = exponent.weight(x, top[at.own_row]);
       total[at.own_row] += x;
@@ -72,8 +72,7 @@ struct RunningSoftmax {
   }
 
   // Each row decides for itself, so that its bits depend on no other.
-  template <class Mixed>
-  PG_DEVICE void raise(const RowValues<P>& in_tile, Mixed& mixed) {
+  PG_DEVICE RowValues<P> raise(const RowValues<P>& in_tile) {
     RowValues<P> fall;
     for_own_rows<P>([&](int own) PG_INLINED {
       const bool rises = exponent.is_far_above(in_tile[own], top[own]);
@@ -81,7 +80,7 @@ struct RunningSoftmax {
       top[own] = rises ? in_tile[own] : top[own];
       total[own] *= fall[own];
     });
-    for_each(mixed, lane, [&](f32& x, Cell at) PG_INLINED { x *= fall[at.own_row]; });
+    return fall;
   }
 
   PG_DEVICE void finish() {

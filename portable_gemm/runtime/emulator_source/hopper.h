@@ -53,7 +53,8 @@ static void walk_box(const TensorMap& map, const int* box, int offset, bool writ
   if (writes && row_bytes > 0) row_bytes = (row_bytes + 15) / 16 * 16;  // As an H100 does.
   char* corner = map.base;
   for (int axis = 0; axis < 4; ++axis) corner += box[axis] * map.strides[axis];
-  for (int row = 0; row < map.box_rows && box[1] + row < map.extents[1] && row_bytes > 0; ++row) {
+  const int64_t end = std::min<int64_t>(map.box_rows, map.extents[1] - box[1]);
+  for (int row = std::max(0, -box[1]); row < end && row_bytes > 0; ++row) {
     char* start = corner + row * map.strides[1];
     check_global(start, row_bytes, 16, writes);
     if (writes) check_sole_writer(start, row_bytes);
@@ -222,6 +223,9 @@ static std::vector<Value> read_registers(const Instruction& op, const Fiber* lan
 template <class Value>
 static void multiply_shared(const AsyncMultiply& task, Fiber* lanes) {
   const Instruction& op = *task.instruction;
+  for (int lane = 0; task.a >> 62 && lane < WARPGROUP; ++lane) {  // It reads as TMA does.
+    check_fenced_for_tma(lanes[lane], {int(task.a & 0x3fff) * 16, 16});
+  }
   const auto a = task.a >> 62
       ? read_operand<Value>(task.a, task.a_transposed, op.a_type, op.m, op.k, op.k, 1)
       : read_registers<Value>(op, lanes);
