@@ -50,9 +50,7 @@ def peak_bytes(work: Callable[[], Any]) -> int:
 def coverage_of(work: Callable[[], Any]) -> str:
     with ported() as coverage:
         work()
-    left = sum(x.multiply_adds for x in coverage.fallbacks if "attention" not in x.operator)
-    of_products = coverage.multiply_adds / (coverage.multiply_adds + left)
-    return f"coverage {of_products:.3f}, or {coverage.fraction:.3f} with fused attention"
+    return f"coverage {coverage.fraction:.3f}"
 
 
 @torch.no_grad()
@@ -204,7 +202,6 @@ def in_ported() -> Timing:
 
 def run(name: str, all_compiled: Any, turn: Any) -> None:
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    warnings.filterwarnings("ignore", ".*attention.* did not run on portable_gemm")
     warnings.filterwarnings("error", "portable_gemm cannot use Inductor")
     try:
         timing = {EAGER: in_ported, INT4: in_int4}.get(name, partial(compiled, name))()

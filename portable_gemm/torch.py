@@ -25,10 +25,10 @@ if "portable_gemm" not in torch.compiler.list_backends():
 
 @contextmanager
 def ported(strict: bool = False, precision: str = "ieee") -> Iterator[Coverage]:
-    """Run PyTorch's matrix products and convolutions on our kernels, in every thread.
+    """Run PyTorch's matrix products, convolutions and attention on our kernels, in every thread.
 
-    It keeps the backend and target that it starts with. `strict` decomposes attention, and raises
-    on any other fallback in a forward pass. `precision` is as in `gemm`, for the types it suits.
+    It keeps the backend and target that it starts with. `strict` raises on any fallback in a
+    forward pass. `precision` is as in `gemm`, for the types it suits.
     """
     scope = Scope(current_choice(), strict, precision)
     with registration.within(scope):

@@ -8,7 +8,7 @@ from typing import Any
 from portable_gemm.description.kernel import parse_precision
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.frameworks.coverage import Coverage
-from portable_gemm.frameworks.products import Product
+from portable_gemm.frameworks.products import ATTENTION, Product
 from portable_gemm.runtime.selection import Choice
 
 NATIVE_REASON = "the native backend was chosen"
@@ -39,7 +39,8 @@ class Scope:
         return self.precision if self.precision != "ieee" and str(dtype).endswith(served) else None
 
     def with_precision(self, product: Product) -> Product:
-        if not self.precision_for(getattr(product.arrays[0], "dtype", None)):  # Codes have none.
+        dtype = getattr(product.arrays[0], "dtype", None)  # Codes have none.
+        if product.operation == ATTENTION or not self.precision_for(dtype):
             return product
         return product._replace(settings=product.settings | {"precision": self.precision})
 

@@ -1,5 +1,6 @@
 """Attention and its gradients as operations, and the way to their Calls."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from portable_gemm.arrays.packed import refuse_packed
 from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.description.elements import F32
 from portable_gemm.errors import NeedsGradientError
-from portable_gemm.ops.call import Operation
+from portable_gemm.ops.call import Call, Operation
 from portable_gemm.ops.calls import call_for, inspect, known_call
 from portable_gemm.ops.probe import require_working
 from portable_gemm.ops.product import as_expected
@@ -25,7 +26,7 @@ GRADIENTS = ("of_q", "of_k", "of_v")
 
 class Request(NamedTuple):
     settings: Settings
-    written: tuple[str, ...]  # The first few of RESULTS, or else GRADIENTS.
+    written: tuple[str, ...] = RESULTS[:1]  # The first few of RESULTS, or else GRADIENTS.
 
 
 def attend(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
@@ -34,6 +35,14 @@ def attend(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
     pointers, forms = inspect(values := (*arrays, *rest))
     if call := known_call(choice, forms, request):
         return call.run(pointers, values)
+    call, pointers, values = find_attention(choice, arrays, request)
+    return as_expected(call.run(pointers, values), arrays[0], rest[:-2])
+
+
+def find_attention(
+    choice: Choice, arrays: Sequence[Any], request: Request
+) -> tuple[Call, list[int], tuple[Any, ...]]:
+    """The Call, and what it is to be run with."""
     refuse_packed(arrays)
     operation = Attention(request)
     plain = [
@@ -42,8 +51,15 @@ def attend(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
     ]
     if needs_gradient(plain):
         raise NeedsGradientError
-    call, pointers = call_for(choice, values := (*plain, *rest), request, lambda: operation)
-    return as_expected(call.run(pointers, values), arrays[0], rest[:-2])
+    values = *plain, *[None] * len(request.written), 1, 1
+    return *call_for(choice, values, request, lambda: operation), values
+
+
+def multiply_adds(q: Any, k: Any, v: Any, is_backward: bool = False) -> int:
+    """Hidden scores count too, as they do for PyTorch. The backward pass finds the scores again."""
+    by_keys, by_values = (3, 2) if is_backward else (1, 1)
+    scores = math.prod(q.shape[:-1]) * k.shape[-2]
+    return int(scores * (by_keys * k.shape[-1] + by_values * v.shape[-1]))
 
 
 class Attention(Operation):
@@ -69,7 +85,7 @@ class Attention(Operation):
         own.add_gradients() if self.written == GRADIENTS else own.add_forward()
         for instruction in own.instructions:
             require_working(location, instruction)
-        return Planned(planner.finished(), F32)
+        return Planned(planner.finished(), F32, summary=own.summary)
 
 
 def _with_heads_as(like: View, width: int) -> View:

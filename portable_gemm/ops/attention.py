@@ -37,7 +37,7 @@ def attention(
     The scores never reach memory. With `causal`, the last query lines up with the last valid key.
     """
     choice, arrays = current_choice(), (q, k, v, mask, sinks, lengths, block_table)
-    settings = _checked(_flag("causal", causal), scale, window, softcap)
+    settings = checked_settings(causal, scale, window, softcap)
     request = Request(settings, RESULTS[: 1 + _flag("return_lse", return_lse)])
     if not is_watched():
         try:
@@ -56,7 +56,10 @@ def _flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def _checked(causal: bool, scale: Any, window: Any, softcap: Any) -> Settings:
+def checked_settings(
+    causal: Any = False, scale: Any = None, window: Any = None, softcap: Any = None
+) -> Settings:
+    causal = _flag("causal", causal)
     if window is not None and not causal:
         raise ArgumentError("a window needs causal=True")
     scale, softcap = _factor("scale", scale, -_MOST_FACTOR), _factor("softcap", softcap, _LEAST_CAP)

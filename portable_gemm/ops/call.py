@@ -72,7 +72,7 @@ class Call:
         call._operation, call._place = self._operation, self._place
         call.numbers, call._one = self.numbers, self._one
         call._take(views_of(self._operation, arrays))
-        call.planned = Planned(*self.planned[:-1], rows)
+        call.planned = Planned(*self.planned[:4], rows)
         return call.load()
 
     @property

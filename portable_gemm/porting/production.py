@@ -9,6 +9,7 @@ from portable_gemm.arrays.views import untouched_array
 from portable_gemm.description.fitting import fit
 from portable_gemm.description.values import format_shape
 from portable_gemm.errors import requiring
+from portable_gemm.frameworks.products import ATTENTION
 from portable_gemm.ops.parallel import started
 from portable_gemm.porting.entries import RecordedProduct
 from portable_gemm.porting.quantised_layouts import is_quantised, made_with
@@ -45,9 +46,15 @@ def planned_products(record: Record, products: list[RecordedProduct]) -> list[An
 
 def workloads_of(record: Record) -> list[Workload]:
     plain = [x for x in record.products if not any(map(is_quantised, x.layouts.values()))]
-    if left_out := len(record.products) - len(plain):
-        message = f"the record's {left_out} quantised products are neither timed nor tuned"
+    attentions = [x for x in plain if x.operation == ATTENTION]
+    left_out = {
+        "quantised products": len(record.products) - len(plain),
+        "attentions": len(attentions),
+    }
+    for kind in filter(left_out.get, left_out):
+        message = f"the record's {left_out[kind]} {kind} are neither timed nor tuned"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+    plain = [x for x in plain if x.operation != ATTENTION]
     return [
         RecordedWorkload(
             (call.planned.rows or problem.m, problem.n, problem.k),

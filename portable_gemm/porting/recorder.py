@@ -56,7 +56,7 @@ class Recorder:
         self._input_room = self._ranking_room = MAX_SIDE_VALUES
 
     def check(self, product: Product, result: Any) -> Checked:
-        layouts = {name: _layout(x) for name, x in product.named_arrays().items()}
+        layouts = {name: _layout(name, x) for name, x in product.named_arrays().items()}
         key = json.dumps([product.operation, layouts, product.settings], default=str)
         calls = self._products[key].calls if key in self._products else 0
         settings = json.loads(key)[2]
@@ -167,6 +167,8 @@ def tensors_in(value: Any, suffix: str = "") -> Iterator[tuple[str, Any]]:
 def kernel_name(call: Any) -> str:
     """The instruction and the tiles of a planned call."""
     planned = call.planned
+    if planned.summary:
+        return str(planned.summary)
     if planned.kernel is None:
         return kernel_summary(None)
     schedules = (x.schedule for x in planned.steps.steps if isinstance(x, Launch) and x.schedule)
@@ -175,8 +177,8 @@ def kernel_name(call: Any) -> str:
     return f"{schedule.instruction_name}, {summary}" if schedule else "no product"
 
 
-def _layout(array: Any) -> Layout:
+def _layout(name: str, array: Any) -> Layout:
     if isinstance(array, Quantized):
         return quantised_layout(array)
-    element, shape, strides, misalignment, _ = view_of("an operand", array)
+    element, shape, strides, misalignment, _ = view_of(name, array)
     return Layout(element.name, list(shape), list(strides), misalignment * bool(math.prod(shape)))

@@ -41,6 +41,7 @@ MAX_ELEMENTS = 1 << 48
 _TEXT, _SAMPLES = "record.json", "samples.f64"
 # The order in which a product's arrays are listed.
 _ARRAYS = {"gemm": ("a", "b", "c", "bias"), **dict.fromkeys(FORMS, ("x", "w", "residual", "bias"))}
+_ARRAYS["attention"] = "q", "k", "v", "mask", "sinks", "lengths"
 
 
 @dataclass(frozen=True, eq=False)

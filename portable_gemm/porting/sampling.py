@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.arrays.quantised import Quantized, dequantize
-from portable_gemm.frameworks.products import Product
+from portable_gemm.frameworks.products import ATTENTION, Product
 from portable_gemm.lowering.arguments import Slide
 from portable_gemm.ops.convolution import Settings
 from portable_gemm.planning.window import FORMS, FORWARD, TRANSPOSED
+from portable_gemm.porting.attention_sample import attended
 from portable_gemm.suite.reference import widened
 
 Array = np.ndarray[Any, Any]
@@ -60,27 +61,35 @@ def own_error(product: Product, result: Any) -> float | None:
     if not got.size:
         return 0.0
     arrays: list[Any] = [x if x is None else on_host(x) for x in product.arrays]
-    first, second, addend, bias = arrays
     at = np.unravel_index(places, got.shape or (1,))
-
-    def picked(array: Array) -> Array:
-        return widened(np.broadcast_to(array, got.shape or (1,))[at])
-
+    slack: Any = _F16_LEAST / 2 * (str(result.dtype).removeprefix("torch.") == "float16")
     with np.errstate(all="ignore"):
-        if product.operation == "gemm":
-            wanted = _sums_of_product(first, second, places)
+        if product.operation == ATTENTION:
+            given = arrays, product.for_attention().settings
+            wanted, own_slack = np.array([attended(*given, *x) for x in zip(*at, strict=True)]).T
+            slack += own_slack
         else:
-            given = first, second, product.for_convolution()
-            wanted = np.array([_convolution_sum(*given, place) for place in zip(*at, strict=True)])
-            bias = bias if bias is None else bias.reshape(-1, *[1] * (got.ndim - 2))
-        alpha, beta = (product.settings.get(name, 1) for name in ("alpha", "beta"))
-        wanted = wanted * alpha if alpha else np.zeros_like(wanted)
-        for array, factor in ((addend, beta), (bias, 1)):
-            wanted = wanted + factor * picked(array) if array is not None and factor else wanted
-        found = picked(got)
-        if str(result.dtype).removeprefix("torch.") == "float16":
-            found = np.where(abs(found - wanted) <= _F16_LEAST / 2, wanted, found)
+            wanted = _totals(product._replace(arrays=(*arrays,)), got.shape or (1,), places)
+        found = widened(np.atleast_1d(got)[at])
+        found = np.where(abs(found - wanted) <= slack, wanted, found)
         return relative_error(found, wanted) if np.isfinite(wanted).any() else None
+
+
+def _totals(product: Product, shape: tuple[int, ...], places: Array) -> Array:
+    """Of a product or a convolution whose result has this shape."""
+    (first, second, addend, bias), at = product.arrays, np.unravel_index(places, shape)
+    if product.operation == "gemm":
+        wanted = _sums_of_product(first, second, places)
+    else:
+        given = first, second, product.for_convolution()
+        wanted = np.array([_convolution_sum(*given, place) for place in zip(*at, strict=True)])
+        bias = bias if bias is None else bias.reshape(-1, *[1] * (len(shape) - 2))
+    alpha, beta = (product.settings.get(name, 1) for name in ("alpha", "beta"))
+    wanted = wanted * alpha if alpha else np.zeros_like(wanted)
+    for array, factor in ((addend, beta), (bias, 1)):
+        if array is not None and factor:
+            wanted = wanted + factor * widened(np.broadcast_to(array, shape)[at])
+    return wanted
 
 
 def _sums_of_product(a: Array, b: Array, places: Array) -> Array:

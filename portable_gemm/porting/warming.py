@@ -5,14 +5,17 @@ taken through a ladder of values, and all the kernels that get chosen on the way
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.arrays.views import View, dense_view
+from portable_gemm.description.elements import U8
 from portable_gemm.errors import ArgumentError
-from portable_gemm.frameworks.products import Product
+from portable_gemm.frameworks.products import ATTENTION, Product
 from portable_gemm.lowering.source import Program
+from portable_gemm.ops.attending import Attention
 from portable_gemm.ops.convolution import Convolution
 from portable_gemm.ops.parallel import started
 from portable_gemm.ops.product import Product as Gemm
@@ -30,6 +33,7 @@ from portable_gemm.runtime.selection import Location, current_choice, locate
 _MAGNITUDES = sorted({round(1.25**power) * 16 for power in range(32)})
 LADDER = (*range(1, 17), *(size + rest for size in _MAGNITUDES for rest in (0, 1, 2, 4, 8)))
 ROWS = (*ladder(False), *ladder(True))  # A layer's kernels may each serve only one of these.
+BATCHES, LENGTHS = (1, 4, 16, 64), (2, 4, 8, *_MAGNITUDES)  # For attention.
 
 
 def warm(record: Record) -> int:
@@ -37,7 +41,8 @@ def warm(record: Record) -> int:
     location = locate(current_choice())
     plans = [call.planned.steps for call in planned_products(record, record.products)]
     for recorded in record.products:
-        plans += _other_plans(views_of(recorded), location)
+        others = _attention_plans if recorded.operation == ATTENTION else _other_plans
+        plans += others(views_of(recorded), location)
     by_program: dict[Program, Any] = {
         step.program: step for plan in plans for step in plan.steps if not isinstance(step, Clear)
     }
@@ -68,6 +73,19 @@ def _other_plans(product: Product, location: Location) -> Iterator[Steps]:
         yield general.steps
     for views in _products(*product.arrays):
         yield operation.plan(plain(views), location).steps
+
+
+def _attention_plans(product: Product, location: Location) -> Iterator[Steps]:
+    """For a whole prompt and then for one more token, with padding and with none."""
+    (q, k, v, given, sinks, _, _), operation = product.arrays, Attention(product.for_attention())
+    for batch, keys in itertools.product({q.shape[0], *BATCHES}, LENGTHS):
+        types = {None, U8, given and given.type}
+        for queries, mask in itertools.product((1, keys), types):
+            views: list[Any] = [_resized(q, {-4: batch, -2: queries})]
+            views += (_resized(x, {-4: batch, -2: keys}) for x in (k, v))
+            views += mask and dense_view(mask, (batch, 1, queries, keys)), sinks, None, None, None
+            views[-1] = operation.result_view(views, len(views) - 1)
+            yield operation.plan(views, location).steps
 
 
 def _products(a: View, b: View, c: View | None, bias: View | None) -> Iterator[tuple[Any, ...]]:

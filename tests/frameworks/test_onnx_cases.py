@@ -51,6 +51,32 @@ def test_the_products(node_cases, launches, operator, target):
             np.testing.assert_allclose(got, wanted, case.rtol, 1e-6, err_msg=case.name)
 
 
+@pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore")
+def test_attention(node_cases, launches, step):
+    """Here the oracle is ONNX's reference, which has more of the operator than ONNX Runtime."""
+    from portable_gemm.onnx import prepare
+
+    cases = [x for x in node_cases if [y.op_type for y in x.model.graph.node] == ["Attention"]]
+    fused = [x for x in cases if not any(x.model.graph.node[0].output[3:])]
+    assert len(fused) > 50
+    for case in fused[::step]:
+        inputs, wanted = map(arrays_of, case.data_sets[0])
+        launches.clear()
+        with pg.use(target="gfx928"):
+            got = prepare(case.model, strict=True).run(inputs)
+        assert any("struct Attention" in each.source for each in launches), case.name
+        for x, y in zip(got, wanted, strict=True):
+            assert (x.dtype, x.shape) == (y.dtype, y.shape), case.name
+            slack = {"float16": 2e-3, "bfloat16": 2e-2}.get(y.dtype.name, 1e-5)
+            np.testing.assert_allclose(
+                x.astype(float), y.astype(float), 0, slack, err_msg=case.name
+            )
+    case = next(x for x in cases if x not in fused)
+    with pytest.raises(pg.Error, match="its scores are an output"):
+        prepare(case.model, strict=True).run(arrays_of(case.data_sets[0][0]))
+
+
 def test_what_dequantize_linear_gives_as_a_quantized(node_cases):
     import onnx
 

@@ -40,9 +40,7 @@ def test_results_and_coverage(torch, device, ported, mode, strict):
     with getattr(torch, mode)(), ported(strict=strict) as coverage:
         got = model(x)
     torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
-    attention = 0 if strict else 2 * 2 * 4 * 4 * (8 + 8)
-    assert coverage.fraction == (total - attention) / total
-    assert ["attention" in each.reason for each in coverage.fallbacks] == [True] * (not strict)
+    assert (coverage.multiply_adds, coverage.fallbacks) == (total, [])
 
 
 @pytest.mark.parametrize("checkpointed", [False, True])
@@ -59,7 +57,7 @@ def test_gradients(torch, device, ported, checkpointed, strict):
     wanted = gradients()
     with ported(strict=strict) as coverage:
         torch.testing.assert_close(gradients(), wanted, atol=2e-4, rtol=1e-3)
-    assert all("attention" in each.operator for each in coverage.fallbacks)
+    assert coverage.fraction == 1
 
 
 def test_a_backward_pass_is_counted_as_pytorch_counts_it(torch, device, ported):

@@ -70,31 +70,6 @@ def test_other_tools_work_afterwards(torch, ported):
     assert "scaled_dot_product_attention" in str(torch.export.export(layer, (x,)).graph)
 
 
-@pytest.mark.parametrize("mode", ["enable_grad", "inference_mode"])
-@pytest.mark.parametrize("form", ["boolean", "added", "causal", "grouped"])
-def test_decomposed_attention(torch, device, ported, mode, form):
-    if form == "grouped" and torch.__version__ < "2.5":
-        pytest.skip("this PyTorch has no enable_gqa")
-    q, k = torch.randn(2, 4, 5, 8, device=device), torch.randn(2, 4, 6, 8, device=device)
-    mask = torch.randn(5, 6, device=device)
-    settings = {
-        "boolean": {"attn_mask": mask > -1},
-        "added": {"attn_mask": mask, "scale": 0.3},
-        "causal": {"is_causal": True},
-        "grouped": {"enable_gqa": True},
-    }[form]
-    k = k[:, :2] if form == "grouped" else k
-    attend = torch.nn.functional.scaled_dot_product_attention
-    with getattr(torch, mode)(), ported(strict=True) as coverage:
-        got = attend(q, k, k, **settings)
-        with pytest.raises(RuntimeError, match="same dtype"):
-            attend(q, k.double(), k)
-        with pytest.raises(RuntimeError, match="attn_mask"):
-            attend(q, q, q, mask[:, :5].long())
-    torch.testing.assert_close(got, attend(q, k, k, **settings))
-    assert coverage.fraction == 1
-
-
 @pytest.mark.parametrize("way", ["ported", "enable"])
 def test_an_interrupt_while_entering(torch, launches, monkeypatch, way):
     import portable_gemm.torch as ours

@@ -26,7 +26,6 @@ def on_both_targets(model, dtype, **settings):
         if dtype == "f32":
             assert comparison.outputs[0].same_top == 1
         else:
-            # PyTorch's decomposed attention multiplies in f32.
             kernels = [
                 x for layer in ours.layers if layer.dtype == "float16" for x in layer.kernels
             ]

@@ -11,8 +11,8 @@ from portable_gemm.frameworks.onnx.products import OURS
 from portable_gemm.frameworks.onnx.runtime import with_inner_nodes
 
 _REASON = (
-    "only Gemm, MatMul, Einsum, Conv, ConvTranspose and their fused and quantised forms are "
-    "supported"
+    "only Gemm, MatMul, Einsum, Conv, ConvTranspose, their fused and quantised forms, and the "
+    "standard Attention are supported"
 )
 # Of ONNX Runtime's own operators: those that hold whole models.
 _OPAQUE = ("EPContext", "Snpe", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
@@ -31,6 +31,11 @@ def _recurrent(inputs: Any, _result: Any) -> int:
     return int(math.prod(inputs[0].shape[:2]) * (inputs[1].size + inputs[2].size))
 
 
+def _attention(inputs: Any, result: Any) -> int:
+    keys = sum(x.shape[-2] for x in (inputs[1], *inputs[4:5]) if x is not None)  # With past ones.
+    return int((inputs[0].size + result.size) * keys)
+
+
 # From a node's inputs and its first result.
 _MULTIPLY_ADDS: dict[str, Callable[[Any, Any], int]] = {
     **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matrices),
@@ -40,7 +45,7 @@ _MULTIPLY_ADDS: dict[str, Callable[[Any, Any], int]] = {
     **dict.fromkeys(("Gemm", "QGemm"), lambda x, y: x[0].size * y.shape[-1]),
     "QLinearConv": _convolution(3),
     "ConvTranspose": lambda x, y: x[0].size * math.prod(x[1].shape[1:]),
-    "Attention": lambda x, y: (x[0].size + y.size) * x[1].shape[-2],
+    "Attention": _attention,
 }
 
 

@@ -34,6 +34,7 @@ from portable_gemm.frameworks.onnx.tensors import MisfitError
 from portable_gemm.frameworks.onnx.weights import READ, Weight, weight_of
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import Scope
+from portable_gemm.ops.call import each_result
 from portable_gemm.runtime.selection import use
 
 Values = Mapping[str, Any]
@@ -206,7 +207,7 @@ class _Node:
         elif self.has_products and is_ours(self.proto):
             try:
                 with self._named_in_errors():
-                    results = [self._on_our_kernels(inputs)]
+                    results = [*each_result(self._on_our_kernels(inputs))]
             except MisfitError:  # ONNX Runtime does not check all that it reads.
                 raise
             except (ArgumentError, ArgumentTypeError) as error:
@@ -238,6 +239,8 @@ class _Node:
             inspect.signature(operator).bind(self._multiply, *inputs, **self.attributes)
         except TypeError as error:
             raise MisfitError(f"its inputs or attributes are not the operator's: {error}") from None
+        if any(self.proto.output[3:]):  # Only Attention has so many.
+            raise ArgumentError("its scores are an output, and our fused attention keeps none")
         inputs = self._weight.among(inputs) if self._weight else inputs
         return operator(self._multiply, *inputs, **self.attributes)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from portable_gemm.arrays.quantised import Quantized, dequantize
 from portable_gemm.errors import ArgumentError
+from portable_gemm.frameworks.onnx.attention import attention, attention_on_onnx_runtime
 from portable_gemm.frameworks.onnx.einsum import einsum
 from portable_gemm.frameworks.onnx.integers import (
     conv_integer,
@@ -23,7 +24,7 @@ from portable_gemm.frameworks.onnx.nbits import matmul_nbits
 from portable_gemm.frameworks.onnx.runtime import run_operator
 from portable_gemm.frameworks.onnx.tensors import Array, Multiply
 from portable_gemm.frameworks.onnx.windows import convolve, forward_window, window_of
-from portable_gemm.frameworks.products import Product
+from portable_gemm.frameworks.products import ATTENTION, Product
 from portable_gemm.planning.window import FORMS, FORWARD, TRANSPOSED
 
 # What ONNX Runtime's optimiser fuses after a product: an opset that has it, and its attributes.
@@ -102,8 +103,9 @@ def _activation(given: dict[str, Any]) -> Callable[[Array], Array]:
     return functools.partial(run_operator, name, opset, **attributes)
 
 
-# By domain and name.
-OURS: dict[tuple[str, str], Callable[..., Array]] = {
+# By domain and name. Each gives its result, or a tuple of them.
+OURS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("", "Attention"): attention,
     ("", "Gemm"): _gemm,
     ("", "MatMul"): _matmul,
     ("", "Conv"): _conv,
@@ -124,6 +126,8 @@ OURS: dict[tuple[str, str], Callable[..., Array]] = {
 
 def on_onnx_runtime(product: Product) -> Array:
     """The same product on ONNX Runtime's kernel, so that a native run has own errors too."""
+    if product.operation == ATTENTION:
+        return attention_on_onnx_runtime(product)
     (a, b, addend, bias), settings = product.arrays, product.settings
     if product.operation in FORMS:
         pads = [axis[side] for side in (0, 1) for axis in settings["padding"]]

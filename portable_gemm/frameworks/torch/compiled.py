@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 
 from portable_gemm.errors import ArgumentError, nearest_hint
 from portable_gemm.frameworks.scope import FallbackWarning
+from portable_gemm.frameworks.torch import registration
 from portable_gemm.frameworks.torch.scopes import in_force
 from portable_gemm.runtime.selection import current_choice
 
@@ -27,10 +28,14 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Products run on our fused kernels, and the rest on Inductor's, or else on eager ones."""
+    with registration.compiling():
+        return _compiled(module, inputs, _inductor_settings(mode, options or {}))
+
+
+def _compiled(module: GraphModule, inputs: Sequence[Any], settings: Mapping[str, Any]) -> Any:
     # Importing Inductor takes seconds, which those who only use `ported()` should not pay.
     from portable_gemm.frameworks.torch import eager_graphs, inductor
 
-    settings = _inductor_settings(mode, options or {})
     values = (node.meta.get("example_value") for node in module.graph.nodes)
     devices = {x.device.type for x in (*inputs, *values) if isinstance(x, torch.Tensor)}
     if not (reason := inductor.what_is_missing(devices, settings)):

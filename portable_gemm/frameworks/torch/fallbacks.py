@@ -4,18 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from portable_gemm.ops import attending
+
 
 class Rule(NamedTuple):
     reason: str
     multiply_adds: Callable[[Sequence[Any], Any], int]  # From the arguments and the result.
     is_avoided: bool = False  # A strict scope keeps PyTorch from choosing it.
-
-
-def _attention(query: Any, key: Any, value: Any, by_keys: int = 1, by_values: int = 1) -> int:
-    """The two counts are of products that are as deep as a key, and as deep as a value."""
-    *_, keys, depth = key.shape
-    queries = query.numel() // depth if depth else math.prod(query.shape[:-1])
-    return int(queries * keys * (by_keys * depth + by_values * value.shape[-1]))
 
 
 def _convolution(x: Any, w: Any, transposed: bool, result: Any) -> int:
@@ -55,8 +50,7 @@ def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
     return Rule(refusal, lambda x, result: _convolution(x[0], x[1], x[6], result))
 
 
-_FUSED = "attention is fused; strict=True decomposes it"
-_FUSED_GRADIENTS = "a fused attention's gradients are not supported"
+_FUSED = "PyTorch's fused attention was called"
 _RECURRENT = "this recurrent layer is fused, as one is that was compiled or run outside the scope"
 _QUANTISED = "its weights are packed for a CPU library, in a form that we do not read"
 ATTENTIONS = tuple(
@@ -89,10 +83,9 @@ for _name in ("_cudnn_rnn", "miopen_rnn"):
     RULES[_name] = Rule(_RECURRENT, lambda x, _: _recurrent(x[0], x[1]), is_avoided=True)
     RULES[f"{_name}_backward"] = Rule(_RECURRENT, lambda x, _: 2 * _recurrent(x[0], x[1]))
 for _name in ATTENTIONS:
-    RULES[_name] = Rule(_FUSED, lambda x, _: _attention(x[0], x[1], x[2]), is_avoided=True)
-    # The backward pass computes the scores again.
+    RULES[_name] = Rule(_FUSED, lambda x, _: attending.multiply_adds(*x[:3]), is_avoided=True)
     RULES[f"{_name}_backward"] = Rule(
-        _FUSED_GRADIENTS, lambda x, _: _attention(x[1], x[2], x[3], 3, 2)
+        _FUSED, lambda x, _: attending.multiply_adds(x[1], x[2], x[3], is_backward=True)
     )
 for _name in ("linear", "linear_relu", "linear_dynamic", "linear_dynamic_fp16"):
     RULES[f"quantized::{_name}"] = Rule(_QUANTISED, _matrices(0))

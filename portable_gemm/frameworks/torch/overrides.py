@@ -5,10 +5,11 @@ subclasses, so they see plain tensors from every thread and from backward passes
 above the CPU and GPU kernels, which therefore stay within reach. Other operators pay nothing.
 """
 
+import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,12 +19,12 @@ from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import NATIVE_REASON, Scope
 from portable_gemm.frameworks.torch import (
     convolutions,
-    fused_attention,
     products,
     quantised,
     shortcuts,
     unknown,
 )
+from portable_gemm.frameworks.torch.attention import fused
 from portable_gemm.frameworks.torch.dispatcher import (
     keys_below,
     operator_named,
@@ -46,6 +47,16 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
+
+
+@contextlib.contextmanager
+def unseen() -> Iterator[None]:
+    """PyTorch runs this thread's operators, and no scope hears of them."""
+    was_handling, _thread.is_handling = _thread.is_handling, True
+    try:
+        yield
+    finally:
+        _thread.is_handling = was_handling
 
 
 def handler_for(name: str) -> Callable[..., Any] | None:
@@ -128,7 +139,7 @@ class _Handler:
                 return self._convolve(scopes, keys, given)
             if not self.rule:
                 return self._multiply(scopes, keys, given, named)
-            if scopes[-1].strict and scopes[-1].choice and self.name in ATTENTIONS:
+            if scopes[-1].choice and self.name.removesuffix("_backward") in ATTENTIONS:
                 return self._attend(scopes, keys, given, named)
             return self._fall_back(scopes, self.rule, given, self._native(keys, given, named))
         finally:
@@ -196,8 +207,8 @@ class _Handler:
         self, scopes: Sequence[Scope], keys: Any, given: Sequence[Any], named: dict[str, Any]
     ) -> Any:
         try:
-            return fused_attention.decomposed(self.operator, given, named)
-        except fused_attention.NotDecomposedError as error:
+            return fused.results_of(self.operator, given, named, scopes[-1].strict)
+        except fused.NotServedError as error:
             rule = RULES[self.name]._replace(reason=str(error))
         return self._fall_back(scopes, rule, given, self._native(keys, given, named))
 

@@ -199,9 +199,9 @@ def _advanced(cell: _Cell, share: Tensor, state: State, weights: _Weights) -> tu
     return tuple(torch.cat([x, old[count:]]) for x, old in zip(new, state, strict=True)), new[0]
 
 
-def _serves(scope: Scope) -> bool:
+def _serves(scope: Scope | None) -> bool:
     """One that only watches PyTorch decomposes if it is strict, so that its record is whole."""
-    return scope.choice is not None or scope.strict
+    return scope is not None and (scope.choice is not None or scope.strict)
 
 
 STAND_INS = [

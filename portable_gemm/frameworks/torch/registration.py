@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 from portable_gemm.frameworks.scope import Scope
-from portable_gemm.frameworks.torch import attention, recurrent, scopes, stand_ins, unknown
+from portable_gemm.frameworks.torch import recurrent, scopes, stand_ins, unknown
+from portable_gemm.frameworks.torch.attention import fast_path, sdpa
 from portable_gemm.frameworks.torch.dispatcher import operator_named
 from portable_gemm.frameworks.torch.overrides import handler_for
 
@@ -27,7 +28,7 @@ def enter(scope: Scope, is_shared: bool = True) -> None:
         _hook_pytorch()
         for name in set(torch._C._dispatch_get_all_op_names()) - _examined:
             _examine(name)
-        for each in (attention.STAND_IN, *recurrent.STAND_INS):
+        for each in (sdpa.STAND_IN, *recurrent.STAND_INS):
             if each.serves(scope):
                 _register_stand_in(each)
         scopes.add(scope, is_shared)
@@ -42,9 +43,16 @@ def within(scope: Scope, is_shared: bool = True) -> Iterator[None]:
         scopes.remove(scope)
 
 
+def compiling() -> contextlib.AbstractContextManager[None]:
+    """Within it, this thread's traces get our operator for attention."""
+    with _lock:
+        _register_stand_in(sdpa.STAND_IN)
+    return sdpa.compiling()
+
+
 @functools.cache
 def _hook_pytorch() -> None:
-    attention.hide_the_fast_path()
+    fast_path.hide_the_fast_path()
     unknown.on_new_operators(_notice)
 
 
@@ -73,6 +81,7 @@ def _register_stand_in(stand_in: stand_ins.StandIn) -> None:
     untraced = torch.compiler.disable(stand_in.run)
     for key in stand_ins.KEYS:
         _register(stand_in.operator, key, untraced, with_keyset=False)
+    stand_in.operator._dispatch_cache.clear()  # Tracers remember which kernel they found.
 
 
 def _register(operator: Any, key: str, handler: Any, with_keyset: bool) -> None:

@@ -19,17 +19,17 @@ _KEYS = torch.DispatchKey
 
 class StandIn(NamedTuple):
     operator: Any
-    serves: Callable[[Scope], bool]
+    serves: Callable[[Scope | None], bool]  # It gets the scope that decides, if there is one.
     decompose: Callable[..., Any]  # It gives None for arguments that PyTorch is to judge.
 
     def run(self, *given: Any, **named: Any) -> Any:
-        if (in_force := scopes.in_force()) and self.serves(in_force[-1]):
+        if self.serves(in_force[-1] if (in_force := scopes.in_force()) else None):
             result = self.decompose(*given, **named)
             if result is not None:
                 return result
-        return self._native(*given, **named)
+        return self.native(*given, **named)
 
-    def _native(self, *given: Any, **named: Any) -> Any:
+    def native(self, *given: Any, **named: Any) -> Any:
         key = "CUDA" if given[0].is_cuda else "CPU"  # Where a user may have put a kernel.
         if torch._C._dispatch_has_kernel_for_dispatch_key(self.operator.name(), key):
             return self.operator._op_dk(getattr(_KEYS, key), *given, **named)

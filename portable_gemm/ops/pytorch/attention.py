@@ -1,7 +1,7 @@
 """Attention as an operator, with its gradients as another."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from portable_gemm.ops.attending import (
     attend,
 )
 from portable_gemm.ops.pytorch.arguments import empty_like_view, symbolic_view
+from portable_gemm.ops.pytorch.attention_formula import gradients_by_formula
 from portable_gemm.ops.pytorch.entry import AUTOCAST_TYPES, is_seen_by_pytorch
 from portable_gemm.ops.pytorch.operators import LIBRARY
 from portable_gemm.ops.pytorch.running import choice_for, flushes_subnormals, pinned
@@ -36,7 +37,7 @@ def call(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
         if any(getattr(x, "requires_grad", False) and torch.is_grad_enabled() for x in arrays):
             raise ArgumentTypeError("for attention to give gradients, all arrays must be tensors")
         return attend(choice, arrays, request)
-    arrays = _autocast(arrays)
+    arrays = autocast(arrays)
     if not is_seen_by_pytorch(arrays):
         return attend(choice, arrays, request)
     if torch.autograd.forward_ad._current_level >= 0:
@@ -48,7 +49,7 @@ def call(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
     return (result, log_sums) if request.written[1:] else result
 
 
-def _autocast(arrays: Sequence[Any]) -> Sequence[Any]:
+def autocast(arrays: Sequence[Any]) -> Sequence[Any]:
     device = arrays[0].device.type
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return arrays
@@ -57,7 +58,7 @@ def _autocast(arrays: Sequence[Any]) -> Sequence[Any]:
     return (*cast, *arrays[3:])
 
 
-def _run(written: tuple[str, ...], *given: Any) -> Any:
+def run(written: tuple[str, ...], *given: Any) -> Any:
     arrays, request = given[:-_COUNT], Request(Settings(*given[-_COUNT:]), written)
     choice = choice_for(arrays[0])
     with torch.no_grad():
@@ -92,14 +93,15 @@ def _set_up(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, of_result: Any, of_log_sums: Any, _: Any) -> tuple[Any, ...]:
-    if torch.is_grad_enabled():
-        raise UnsupportedError("attention's gradients have none of their own; drop create_graph")
+def _backward(operator: Any, ctx: Any, of_result: Any, of_log_sums: Any, _: Any) -> tuple[Any, ...]:
     *arrays, result, log_sums, ends = ctx.saved_tensors
     of_result = torch.zeros_like(result) if of_result is None else of_result
     gradients: list[Any] = [None] * (len(INPUTS) + _COUNT)
+    if torch.is_grad_enabled():
+        given = of_result, of_log_sums
+        return *gradients_by_formula(arrays, Settings(*ctx.settings), given), *[None] * _COUNT
     with pinned(ctx.choice):
-        gradients[:3] = BACKWARD(*arrays, result, ends, of_result, of_log_sums, *ctx.settings)
+        gradients[:3] = operator(*arrays, result, ends, of_result, of_log_sums, *ctx.settings)
     if (sinks := arrays[slot := INPUTS.index("sinks")]) is not None and sinks.requires_grad:
         # A sink is a score whose value is zero.
         slopes = (0 if of_log_sums is None else of_log_sums) - (result.float() * of_result).sum(3)
@@ -108,14 +110,21 @@ def _backward(ctx: Any, of_result: Any, of_log_sums: Any, _: Any) -> tuple[Any, 
     return tuple(gradients)
 
 
-def _define(name: str, arrays: str, written: tuple[str, ...]) -> Any:
+def _define(name: str, arrays: str, written: tuple[str, ...], runner: Callable[..., Any]) -> Any:
     LIBRARY.define(f"{name}({arrays}, {_SETTINGS}) -> (Tensor, Tensor, Tensor)")
-    LIBRARY.impl(name, functools.partial(_run, written), "CompositeExplicitAutograd")
+    LIBRARY.impl(name, functools.partial(runner, written), "CompositeExplicitAutograd")
     operator = getattr(torch.ops.portable_gemm, name).default
     torch.library.register_fake(operator, functools.partial(_fake, written), lib=LIBRARY)
     return operator
 
 
-FORWARD = _define("attention", _INPUTS, RESULTS)
-BACKWARD = _define("attention_gradients", f"{_INPUTS}, {_FOR_GRADIENTS}", GRADIENTS)
-torch.library.register_autograd(FORWARD, _backward, setup_context=_set_up, lib=LIBRARY)
+def define(name: str, runner: Callable[..., Any]) -> Any:
+    """An operator, and one for its gradients. `runner` is like `run`."""
+    forward = _define(name, _INPUTS, RESULTS, runner)
+    backward = _define(f"{name}_gradients", f"{_INPUTS}, {_FOR_GRADIENTS}", GRADIENTS, runner)
+    differentiate = functools.partial(_backward, backward)
+    torch.library.register_autograd(forward, differentiate, setup_context=_set_up, lib=LIBRARY)
+    return forward
+
+
+FORWARD = define("attention", run)

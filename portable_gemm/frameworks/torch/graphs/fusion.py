@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 from portable_gemm.description.expression import Expression
 from portable_gemm.description.tracing import activate, epilogue
 from portable_gemm.description.typing_rules import ACTIVATIONS
+from portable_gemm.frameworks.torch.attention import encoder_layer
 from portable_gemm.frameworks.torch.graphs import gradients, pointwise, quantised
 from portable_gemm.frameworks.torch.graphs.nodes import (
     CASTS,
@@ -28,7 +29,7 @@ from portable_gemm.ops.pytorch.settings import as_text
 
 # Inductor and PyTorch keep a gated linear unit whole, which would hide its pair.
 DECOMPOSITIONS = get_decompositions([aten.glu]) | {gradients.BACKWARD: gradients.taken_apart}
-DECOMPOSITIONS |= quantised.DECOMPOSITIONS
+DECOMPOSITIONS |= quantised.DECOMPOSITIONS | encoder_layer.DECOMPOSITIONS
 
 
 def fuse(graph: Graph, layouts: Layouts) -> None:

@@ -1,0 +1,1 @@
+"""A model's attention, in each form that PyTorch has for it."""
