@@ -37,9 +37,7 @@ def port(
     shape: Annotated[str | None, typer.Option(help="Of the main input, such as 2x128.")] = None,
     inputs: Annotated[Path | None, typer.Option(help="An .npz file of named inputs.")] = None,
     seed: Annotated[int, typer.Option(help="For inputs that are drawn.")] = 0,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Decompose attention, and refuse other fallbacks.")
-    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Refuse fallbacks.")] = False,
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
     ] = False,

@@ -138,9 +138,13 @@ class AttentionPlanner:
             self._add_tiled(variant, self._tiles(variant, rows), rows)
 
     def _forward_tiles(self, variant: Variant) -> Tiles:
-        """With few rows, memory sets the pace. The pipeline then gains only within one wave."""
+        """With few rows, memory sets the pace. The pipeline then gains only within one wave.
+
+        It also reads a little before a window, where a cache may hold anything.
+        """
         shapes = self.shapes
         suits = shapes.batch * shapes.key_heads <= self.planner.device.processors
+        suits &= not self.settings.window
         suits |= shapes.rows >= CONSUMER_ROWS
         if suits and shapes.keys and (offered := pipeline_tiles(variant, self.target)):
             return min(offered, key=self._pipeline_time)

@@ -315,7 +315,6 @@ def test_attentions_helpers(tmp_path, target, lower):
         for width in (64, 128, 192, 256)
         for changes in ({}, {"scales_early": True, "mask": U8}, {"is_split": True})
     ],
-    ids=str,
 )
 def test_attention_on_hoppers_pipeline(tmp_path, width, changes):
     variant, target = Variant(F16, width, width, **changes), find_target("sm90")

@@ -75,8 +75,8 @@ def test_warm_serves_other_lengths(torch, monkeypatch, command, tmp_path, target
             q, k = torch.randn(batch, 2, queries, 32), torch.randn(batch, 2, keys, 32)
             pg.attention(q, k, k, mask=torch.ones(batch, 1, queries, keys) > 0)
     assert used and used <= compiled
-    with pytest.warns(RuntimeWarning, match="1 attentions are neither timed nor tuned"):
-        assert command("profile", tmp_path / "record")[0] == 0
+    status, _, errors = command("profile", tmp_path / "record")
+    assert status == 0 and "attentions are neither timed nor tuned" in errors
 
 
 def test_an_onnx_node(tmp_path):

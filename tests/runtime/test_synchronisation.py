@@ -40,6 +40,12 @@ KERNELS = {
     "hopper decoding": ("sm90", HOPPER_CODED),
     "attention": ("sm90", None),
 }
+
+
+def of_attention(*names):
+    return [(name, "attention") for name in names]
+
+
 # For each file, its calls of this kind in order, with a kernel that needs each.
 SYNCHRONISING = re.compile(
     r"(?<!void )\b(\w+\.)?(wait_for_\w+|\w*_barrier|\w*fence\w*|meet"
@@ -122,18 +128,13 @@ CALLS = {
         ("meet", "hopper"),
     ],
     "kernels_cuda/specialised_attention.h": [
-        *((name, "attention") for name in ("wait_for_phase", "arrive_and_expect")),
-        *((name, "attention") for name in ("arrive", "wait_for_phase")),
+        *of_attention("wait_for_phase", "arrive_and_expect", "arrive", "wait_for_phase"),
         ("wait_for_phase", None),  # Consumers take turns only for speed.
-        *(
-            (name, "attention")
-            for name in (
-                *("arrive", "commit_copies", "wait_for_copies", "fence_for_tma", "meet"),
-                *("wait_for_phase", "begin_multiplies", "commit_multiplies"),
-                *("wait_for_multiplies", "release", *["init_barrier"] * 3),
-                *("fence_for_tma", "block_barrier", "wait_for_earlier_kernels"),
-            )
-        ),
+        *of_attention("arrive", "commit_copies", "wait_for_copies", "fence_for_tma"),
+        ("meet", None),  # The emulator's wgmma reads late, and itself waits for all four warps.
+        *of_attention("wait_for_phase", "begin_multiplies", "commit_multiplies"),
+        *of_attention("wait_for_multiplies", "release", *["init_barrier"] * 3),
+        *of_attention("fence_for_tma", "block_barrier", "wait_for_earlier_kernels"),
     ],
     "kernels_cuda/specialised_store.h": [
         *[("warp_barrier", "hopper decoding")] * 2,
