@@ -323,7 +323,8 @@ def test_attention_on_hoppers_pipeline(tmp_path, width, changes):
     for tiles in offered:
         built = Built(lower_pipeline(variant, tiles, target), tmp_path)
         assert "HGMMA" in built.code and "Performance Loss" not in built.log
-        assert max(built.resources[1:]) <= 32, tiles
+        # Reading a tile of the mask, or ending a wide part, may spill a few registers.
+        assert max(built.resources[1:]) <= (96 if changes else 0), tiles
 
 
 @pytest.mark.parametrize("compiler", [clang, old_clang])
