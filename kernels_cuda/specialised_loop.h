@@ -15,6 +15,9 @@ constexpr bool LOADS_A = true, TAKES_TURNS = P::PING_PONG;
 constexpr int CLUSTER_BLOCKS = P::CLUSTER_M * P::CLUSTER_N;
 constexpr int TEAM_WARPS = P::WARPS_M * 4;  // Those that work on one tile.
 
+// A group's last tile is loaded whole, since no map could know where that ends.
+constexpr s64 NO_EDGE = s64(1) << 40;
+
 // A cluster's blocks have consecutive indexes.
 PG_DEVICE u32 cluster_rank() { return block_index() % CLUSTER_BLOCKS; }
 PG_DEVICE s64 first_index(const Arguments& args) {
@@ -28,20 +31,21 @@ PG_DEVICE void produce(const Arguments& args) {
   constexpr u16 FIRST_COLUMN = (1 << P::CLUSTER_M) - 1;
   [[maybe_unused]] constexpr u16 FIRST_ROW = ((1 << CLUSTER_BLOCKS) - 1) / FIRST_COLUMN;
   const u16 same_columns = FIRST_COLUMN << rank_n * P::CLUSTER_M;
-  Work work = locate_work<P>(args, first_index(args), rank);
+  const s64 end = end_of_work<P>(args);
+  Work work = find_work<P>(args, first_index(args), rank);
   wait_for_earlier_kernels();
   const auto alpha = args.alpha.get<Epilogue::Compute>();
   Ring<P::STAGES> ring;
-  for (s64 index = first_index(args); index < args.end_work;) {
+  for (s64 index = first_index(args); index < end;) {
     const s32 k_end = work.k + work.steps(P::TILE_K, alpha) * P::TILE_K;
 #ifdef PG_CONVOLUTION
     const PatchLoader<P, P::A, decltype(args.patches)> a(args.a_maps[0], args.patches, work.m, args.m);
 #else
-    const TileLoader<P, P::A, P::CLUSTER_N> a(args.a_maps, args.a.strides, work, work.m, args.m,
-                                              rank_n, FIRST_ROW << rank_m);
+    const TileLoader<P, P::A, P::CLUSTER_N> a(args.a_maps, args.a.strides, work, work.m,
+                                              P::CUT == ALONG_M ? NO_EDGE : args.m, rank_n, FIRST_ROW << rank_m);
 #endif
-    const TileLoader<P, P::B, P::CLUSTER_M> b(args.b_maps, args.b.strides, work, work.n, args.n,
-                                              rank_m, same_columns);
+    const TileLoader<P, P::B, P::CLUSTER_M> b(args.b_maps, args.b.strides, work, work.n,
+                                              P::CUT == ALONG_N ? NO_EDGE : args.n, rank_m, same_columns);
     PG_ROLLED for (s32 k = work.k; k < k_end; k += P::TILE_K, ring.advance()) {
       wait_for_phase(Barriers<P>::empty(ring.stage), ring.lap ^ 1);  // The first lap does not wait.
       arrive_and_expect(Barriers<P>::full(ring.stage), LOADS_A * a.bytes + b.bytes);
@@ -49,7 +53,7 @@ PG_DEVICE void produce(const Arguments& args) {
       b.load(k, ring.stage);
     }
     index += index_step();
-    work = locate_work<P>(args, index, rank);
+    work = find_work<P>(args, index, rank);
   }
   // A block must not end while another may still arrive at its barriers.
   for (int stage = 0; CLUSTER_BLOCKS > 1 && stage < P::STAGES; ++stage, ring.advance()) {
@@ -60,7 +64,7 @@ PG_DEVICE void produce(const Arguments& args) {
 // A bias runs along the rows or the columns, so a diagonal of the tile covers it either way.
 PG_DEVICE void prefetch_bias(const Arguments& args, const Work& work, u32 lane) {
   const s64 m = smaller(work.m + lane * 8, args.m - 1), n = smaller(work.n + lane * 8, args.n - 1);
-  if (args.bias.address) prefetch(args.bias.at({0, 0, m, n}));
+  if (args.bias.address) prefetch(args.bias.at({0, P::CUT ? work.inner_batch : 0, m, n}));
 }
 
 struct OneWarp {
@@ -71,7 +75,8 @@ struct OneWarp {
 PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
   const u32 consumer = warp / 4, row = warp % TEAM_WARPS / 4 * P::WARP_M;
   s64 index = first_index(args);
-  Work next = locate_work<P>(args, index, cluster_rank());
+  const s64 end = end_of_work<P>(args);
+  Work next = find_work<P>(args, index, cluster_rank());
   wait_for_earlier_kernels();
   const Epilogue epilogue = {args};
   TileWriter<P, Epilogue> writer = {args.d_maps[0], epilogue, warp, lane};
@@ -80,13 +85,13 @@ PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
   Turns<Product> turns = {consumer, lane};
 #endif
   GroupAccumulator<P> sums = {};  // They stay zero only if alpha is, and then for every tile.
-  for (u32 turn = 0; index < args.end_work; ++turn) {
+  for (u32 turn = 0; index < end; ++turn) {
     const Work work = next;
     const int steps = work.steps(P::TILE_K, epilogue.alpha);
     index += index_step();
     if (P::PING_PONG && turn % 2 != consumer) {
       ring.skip(steps);
-      next = locate_work<P>(args, index, cluster_rank());
+      next = find_work<P>(args, index, cluster_rank());
       continue;
     }
     prefetch_bias(args, work, lane);
@@ -100,7 +105,7 @@ PG_DEVICE void consume(const Arguments& args, u32 warp, u32 lane) {
     else in_use = multiply_tile(sums, ring, steps, row, lane);
 #endif
     if (P::PING_PONG && lane == 0) arrive(Barriers<P>::turn(1 - consumer));
-    next = locate_work<P>(args, index, cluster_rank());  // While the last multiplies end.
+    next = find_work<P>(args, index, cluster_rank());  // While the last multiplies end.
     sums.finish_multiplies();
     if (in_use >= 0) release<P>(in_use, lane);
     if (add_slices<P, TEAM_WARPS * WAVE, TEAM_WARPS>(sums.registers, args, work,

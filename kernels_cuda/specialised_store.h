@@ -1,7 +1,8 @@
 // The specialised pipeline's way out. Each warp passes its 16 rows through shared memory in pieces
 // of 128 bytes a row. TMA stores a piece while the warp prepares the next, or goes on to the next
-// tile. TMA would store too much of a last piece that the tile's width cuts short, so the lanes
-// store that one. A result that does not suit pieces is stored straight from registers.
+// tile. TMA would store too much of a last piece that the tile's width or a group's end cuts
+// short, so the lanes store that one. A result that does not suit pieces is stored straight from
+// registers.
 
 // A thread's values in 16 rows of COLUMNS, as a Spread for the epilogue.
 template <class Mma, int COLUMNS>
@@ -39,6 +40,9 @@ struct TileWriter {
     return warp / 4 % P::WARPS_M * P::WARP_M + Mma::sum_m(warp % 4 * WAVE, 0);
   }
 
+  PG_DEVICE s64 m(const Work& work) const { return end_of_m<P>(epilogue.args, work); }
+  PG_DEVICE s64 n(const Work& work) const { return end_of_n<P>(epilogue.args, work); }
+
   // All blocks reach their epilogues together, so a residual that was read only then would keep
   // them waiting for memory, which has little to do while they multiply.
   PG_DEVICE void prefetch_inputs(const Work& work) const {
@@ -48,7 +52,7 @@ struct TileWriter {
         const Place place = {work.result_batch, work.inner_batch,
                              work.m + first_row() + i / lines * Mma::M + lane % ROWS,
                              work.n + i % lines * line};
-        const bool exists = place.row < epilogue.args.m && place.column < epilogue.args.n;
+        const bool exists = place.row < m(work) && place.column < n(work);
         if (exists && input.address) prefetch_to_l2(input.at(place));
       }
     });
@@ -87,7 +91,7 @@ struct TileWriter {
         const u32 column = pass % PASSES_N * LINES + line;
         const Place at = {work.result_batch, work.inner_batch,
                           work.m + first_row() + pass / PASSES_N * Mma::M + row, work.n + column};
-        if (column >= P::WARP_N || at.row >= epilogue.args.m || at.column >= epilogue.args.n) continue;
+        if (column >= P::WARP_N || at.row >= m(work) || at.column >= n(work)) continue;
         Values<Total, RUN> values;
         PG_UNROLL for (int i = 0; i < RUN; i += WIDTH) {
           const auto part = load_shared<Total, WIDTH>(place(line, row + i));
@@ -99,7 +103,7 @@ struct TileWriter {
   }
 
   PG_DEVICE void write_by_rows(const GroupAccumulator<P>& sums, const Work& work) {
-    const s64 m = epilogue.args.m, n = epilogue.args.n;
+    const s64 m = this->m(work), n = this->n(work);
     PG_UNROLL_BY(UNROLLED_PIECES) for (u32 piece = 0; piece < PIECES; ++piece) {
       const Place corner = {work.result_batch, work.inner_batch,
                             work.m + first_row() + piece / PIECES_N * Mma::M,
@@ -111,7 +115,7 @@ struct TileWriter {
       const Site<Spread> site = {own, within(m - own.row, ROWS), within(n - own.column, width)};
       const auto values = epilogue.compute(site, choose(sums, piece));
       if constexpr (!P::STAGES_RESULT) epilogue.write(site, values);
-      else write_piece(convert_all<Result, COUNT>(values.each), corner, width);
+      else write_piece(convert_all<Result, COUNT>(values.each), work, corner, width);
     }
   }
 
@@ -128,21 +132,23 @@ struct TileWriter {
     return chosen;
   }
 
-  PG_DEVICE void write_piece(const Pack<Result, COUNT>& values, const Place& corner, int width) {
+  PG_DEVICE void write_piece(const Pack<Result, COUNT>& values, const Work& work,
+                             const Place& corner, int width) {
     const int buffer = this->buffer(boxes_stored);
     if (P::STORES_BY_TENSOR_MAP) wait_for_stores<BUFFERS - 1>();
     warp_barrier();
     stage(buffer, values);
-    if (P::STORES_BY_TENSOR_MAP && width == COLUMNS) {
+    const bool is_whole = width == COLUMNS && (!P::CUT || corner.row + ROWS <= m(work));
+    if (P::STORES_BY_TENSOR_MAP && is_whole) {
       ++boxes_stored;
       fence_for_tma();
       warp_barrier();
-      const Box box = {s32(corner.column), s32(corner.row), s32(corner.inner_batch),
+      const Box box = {s32(corner.column), s32(corner.row), P::CUT ? 0 : s32(corner.inner_batch),
                        s32(corner.outer_batch)};
       if (elect_one()) store_box(map, box, buffer);
     } else {
       warp_barrier();
-      store_by_lanes(buffer, corner, width);
+      store_by_lanes(buffer, work, corner, width);
     }
   }
 
@@ -167,16 +173,16 @@ struct TileWriter {
   }
 
   // For what TMA cannot store: each lane stores RUN neighbours from every row.
-  PG_DEVICE void store_by_lanes(int buffer, const Place& corner, int width) const {
+  PG_DEVICE void store_by_lanes(int buffer, const Work& work, const Place& corner, int width) const {
     constexpr int RUN = smaller(Epilogue::RESULT_WIDTH, COLUMNS / WAVE);
     const auto d = epilogue.result();
     // Where rows lie unevenly, each lane finds the way from one to the next, and tells the others.
     constexpr bool IS_EVEN = same_type<decltype(d), const Matrix>;
     const u32 own_step = d.rows_down(corner.row + lane % ROWS, 1);
-    const int rows = within(epilogue.args.m - corner.row, ROWS);
+    const int rows = within(m(work) - corner.row, ROWS);
     PG_UNROLL for (int start = 0; start < COLUMNS; start += WAVE * RUN) {
       const u32 column = start + lane * RUN;
-      const bool is_inside = column < within(epilogue.args.n - corner.column, width);
+      const bool is_inside = column < within(n(work) - corner.column, width);
       if (IS_EVEN && !is_inside) break;
       Pack<Result, RUN> values[ROWS];
       PG_UNROLL for (int row = 0; row < ROWS; ++row) {

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from portable_gemm.lowering.source import lower
     from portable_gemm.ops.attention import attention
     from portable_gemm.ops.conv import conv2d, conv3d, conv_transpose2d
+    from portable_gemm.ops.experts import moe
     from portable_gemm.ops.gemm import gemm, plan
+    from portable_gemm.ops.grouped import gemm_grouped
     from portable_gemm.ops.kinds import gemm_array, gemm_planar
     from portable_gemm.runtime.selection import use
 
@@ -30,8 +32,10 @@ __all__ = [
     "epilogue",
     "gemm",
     "gemm_array",
+    "gemm_grouped",
     "gemm_planar",
     "lower",
+    "moe",
     "pack",
     "plan",
     "quantize",
@@ -45,7 +49,9 @@ _HOMES = {
     "Error": "errors",
     "Kernel": "description.kernel",
     "attention": "ops.attention",
+    "gemm_grouped": "ops.grouped",
     "lower": "lowering.source",
+    "moe": "ops.experts",
     "quantize": "arrays.quantising",
     "use": "runtime.selection",
     **dict.fromkeys(("Quantized", "dequantize"), "arrays.quantised"),

@@ -6,24 +6,28 @@ from typing import Any
 from portable_gemm.errors import ArgumentTypeError, model_faults, requiring
 
 with requiring("hf"):
-    from portable_gemm.frameworks.hf import attention
+    from portable_gemm.frameworks.hf import attention, experts
     from portable_gemm.frameworks.hf.loading import load_model
 
 __all__ = ["load"]
 
 attention.register()
+experts.register()
 
 
 def load(name_or_folder: str | os.PathLike[str], **options: Any) -> Any:
     """What `from_pretrained` gives for the checkpoint's architecture, and with the same options.
 
-    Its quantised linear layers stay quantised. They and its attention run on our kernels.
+    Its quantised layers stay quantised. They, its attention and its experts run on our kernels.
     """
     if not isinstance(name_or_folder, (str, os.PathLike)):
         raise ArgumentTypeError(f"load takes a name or a folder; got {name_or_folder!r}")
     name = os.fspath(name_or_folder)
     with model_faults(f"cannot load {name}"):
         loaded = load_model(name, options)
+        model = loaded[0] if options.get("output_loading_info") else loaded
         if not options.get("attn_implementation"):
-            attention.adopt(loaded[0] if options.get("output_loading_info") else loaded)
+            attention.adopt(model)
+        if not options.get("experts_implementation"):
+            experts.adopt(model)
     return loaded

@@ -90,6 +90,10 @@ class Place:
 def _mirror(array, mirrors):
     import cupy
 
+    if isinstance(array, (tuple, list)):
+        return tuple(_mirror(x, mirrors) for x in array)
+    if isinstance(array, pg.Quantized):
+        return array.holding(array.encoding, _mirror(array.arrays, mirrors))
     if not isinstance(array, np.ndarray):
         return array
     owner = array

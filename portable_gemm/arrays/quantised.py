@@ -43,7 +43,7 @@ class _QuantizedKind(Kind):
     """`gemm` takes a Quantized apart before it looks at any array, so here it is out of place."""
 
     def _refuse(self) -> NoReturn:
-        raise ArgumentTypeError("a Quantized may only be a or b of gemm or plan; see dequantize")
+        raise ArgumentTypeError("a Quantized may only be an operand of a product; see dequantize")
 
     def inspect(self, array: Any) -> tuple[int, Form]:
         self._refuse()
@@ -111,9 +111,7 @@ class Quantized(Wrapper):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        *batch, rows, _ = self.arrays[0].shape
-        length = self.encoding.length
-        return (*batch, length, rows) if self.encoding.is_transposed else (*batch, rows, length)
+        return self.encoding.shape_for(self.arrays[0].shape)
 
     @property
     def nbytes(self) -> int:

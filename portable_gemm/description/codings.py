@@ -164,6 +164,11 @@ class Encoding(NamedTuple):
     is_transposed: bool = False
     fits_f16: bool = False  # Whether it is known that no value would overflow or vanish in f16.
 
+    def shape_for(self, stored: tuple[int, ...]) -> tuple[int, ...]:
+        """That of the matrix, from that of its codes."""
+        *batch, rows, _ = stored
+        return (*batch, self.length, rows) if self.is_transposed else (*batch, rows, self.length)
+
     def transposed(self) -> "Encoding":
         """Dynamo cannot read `_replace`."""
         return Encoding(self.coding, self.length, not self.is_transposed, self.fits_f16)

@@ -77,6 +77,7 @@ class Scalar(NamedTuple):
 
 SCALAR = Kind("Scalar {}", "Q16s")
 MATRIX = Kind("Matrix {}", "Q5q")
+COUNT, DIVISOR = Kind("int {}", "i"), Kind("Divisor {}", "3I")
 STRIDES = struct.Struct("<4q")  # How a Matrix ends.
 TENSOR_MAP_BYTES = 128
 PRODUCT = Signature(
@@ -106,7 +107,7 @@ MESSAGE = Signature(
 
 
 def product_signature(
-    kernel: Kernel, axes: int, is_spaced: bool, maps: Sequence[int] = ()
+    kernel: Kernel, axes: int, is_spaced: bool, maps: Sequence[int] = (), is_cut: bool = False
 ) -> Signature:
     """With whatever more its epilogue needs, and so many tensor maps for A, B and the result.
 
@@ -121,6 +122,7 @@ def product_signature(
         *[Argument("patches", Kind(f"Patches<{axes}> {{}}", f"q{'q4i6I' * axes}3I4x"))]
         * (axes > 0),
         *[Argument("spacing", Kind("Spacing {}", "13I4x"))] * is_spaced,
+        *[Argument("shares", ADDRESS, "Each group's stretch of the axis that is cut.")] * is_cut,
         *CODED["a"] * bool(kernel.a_coding),
         *CODED["b"] * bool(kernel.b_coding),
         *(Argument(name, MATRIX if x else SCALAR) for name, x in ports if name not in usual),

@@ -6,7 +6,7 @@ from portable_gemm.description.elements import F32, S32, ElementType
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.signature import SIZE, Argument, Kind, Signature, alike
 from portable_gemm.description.target import Target
-from portable_gemm.lowering.arguments import MATRIX
+from portable_gemm.lowering.arguments import COUNT, DIVISOR, MATRIX
 from portable_gemm.lowering.attention_layout import Product, Tiles, Variant, layout_of
 from portable_gemm.lowering.indexing import index_function, permutation
 from portable_gemm.lowering.members import constants, struct, types
@@ -20,7 +20,6 @@ SHIFTED_ROWS = 64  # In a block.
 BAND = 16  # Rows of a mask that share an outline.
 OUTLINE_BYTES = 32  # Of shared memory, for each warp that finds one.
 
-_COUNT, _DIVISOR = Kind("int {}", "i"), Kind("Divisor {}", "3I")
 SIGNATURE = Signature(
     "Arguments",
     *alike("qkv", MATRIX, "The two batch axes are the batch, or else the page, and the head."),
@@ -29,10 +28,10 @@ SIGNATURE = Signature(
     *alike(("of_result", "of_log_sums", "of_q", "of_k", "of_v"), MATRIX, "Gradients."),
     *alike(("facts", "outlines"), MATRIX),
     *alike(("first_work", "pages"), SIZE),
-    *alike(("queries", "keys", "width", "value_width", "is_causal", "window"), _COUNT),
+    *alike(("queries", "keys", "width", "value_width", "is_causal", "window"), COUNT),
     *alike(("scale", "softcap"), Kind("f32 {}", "f")),
-    Argument("group", _DIVISOR, "How many heads share one of keys."),
-    *alike(("key_heads", "tiles", "parts", "page_length"), _DIVISOR),
+    Argument("group", DIVISOR, "How many heads share one of keys."),
+    *alike(("key_heads", "tiles", "parts", "page_length"), DIVISOR),
 )
 _OTHER_WAY_ROUND = """
 static PG_DEVICE void multiply(Register* d, const Native::Right& a, const Native::Left& b) {

@@ -73,14 +73,16 @@ def lower(kernel: Kernel, target: str | os.PathLike[str]) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def lower_gemm(schedule: Schedule, accesses: Accesses = (), axes: int = 2) -> Program:
-    """`axes` are those of a convolution's image."""
+def lower_gemm(
+    schedule: Schedule, accesses: Accesses = (), axes: int = 2, cut: str = ""
+) -> Program:
+    """`axes` are those of a convolution's image. `cut` is the axis that groups share out."""
     kernel, blocks = schedule.kernel, prod(schedule.kernel.cluster)
     axes *= kernel.kind == "convolution"
     has_edge_maps = schedule.a.row_major and not axes, not schedule.b.row_major
     maps = (*map(operator.lshift, schedule.members, has_edge_maps), 1) * schedule.specialised
-    signature = product_signature(kernel, axes, is_spaced(accesses), maps)
-    tiles = [*_epilogue_tiles(kernel, axes, accesses), "ring", "tile_order", "slices"]
+    signature = product_signature(kernel, axes, is_spaced(accesses), maps, bool(cut))
+    tiles = [*_epilogue_tiles(kernel, axes, accesses), "ring", "tile_order", "groups", "slices"]
     generated = [signature.declaration()]
     if schedule.specialised:
         tiles += [*_SPECIALISED_TILES, *["specialised_patches"] * bool(axes)]
@@ -92,7 +94,7 @@ def lower_gemm(schedule: Schedule, accesses: Accesses = (), axes: int = 2) -> Pr
         tiles += dict.fromkeys(file for x in formats for file in (*x.needs, x.decoder))
     tiles += _coded_tiles(schedule)
     accesses = accesses or usual_accesses(schedule, schedule.run)
-    generated += product_traits(schedule), epilogue_source(schedule, accesses)
+    generated += product_traits(schedule, cut=cut), epilogue_source(schedule, accesses)
     on_warps = "quantised_loop" if any(schedule.codings) else "warp_loop"
     entry = "specialised_loop" if schedule.specialised else on_warps
     source = assemble(schedule.target, repr(kernel), tiles, generated, entry)

@@ -35,7 +35,9 @@ def total_name(schedule: Schedule) -> str:
     return sums if schedule.planes == 1 else f"{'Complex' if schedule.planar else 'Pair'}<{sums}>"
 
 
-def product_traits(schedule: Schedule, name: str = "Product", offset: int = 0) -> str:
+def product_traits(
+    schedule: Schedule, name: str = "Product", offset: int = 0, cut: str = ""
+) -> str:
     """Its shared memory starts at `offset`, a multiple of 1,024 bytes."""
     kernel = schedule.kernel
     split_k = (kernel.split_k_mode or SPLIT_K_MODES[0]).upper()
@@ -50,6 +52,7 @@ def product_traits(schedule: Schedule, name: str = "Product", offset: int = 0) -
         constants(OFFSET=offset, STAGES=kernel.stages, STAGE_BYTES=schedule.stage_bytes),
         constants(THREE_PASSES=schedule.three_passes),
         f"static constexpr SplitK SPLIT_K = {split_k};",
+        f"static constexpr Cut CUT = {f'ALONG_{cut.upper()}' if cut else 'WHOLE'};",
         *(
             _specialised_members(schedule)
             if schedule.specialised

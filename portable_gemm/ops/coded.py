@@ -19,7 +19,7 @@ def taken_apart(values: Sequence[Any], keywords: Keywords) -> tuple[tuple[Any, .
     *arrays, alpha, beta = values
     slots = _PAIR if is_pair(keywords.epilogue) else _SINGLE
     if slots is _PAIR:
-        arrays[B], arrays[PAIRED_B] = _coded_alike(values[B], values[PAIRED_B])
+        arrays[B], arrays[PAIRED_B] = coded_alike(values[B], values[PAIRED_B])
     encodings: list[Any] = [None] * len(slots)
     for i, slot in enumerate(slots):
         if type(operand := arrays[slot]) is Quantized:
@@ -31,7 +31,7 @@ def taken_apart(values: Sequence[Any], keywords: Keywords) -> tuple[tuple[Any, .
     return (*arrays, alpha, beta), _new_tuple(Keywords, (*others, tuple(encodings)))
 
 
-def _coded_alike(*members: Any) -> tuple[Any, ...]:
+def coded_alike(*members: Any) -> tuple[Any, ...]:
     """One may have left out its zeros, say, since they were all the usual one."""
     _check_pair(*members)
     if type(members[0]) is Quantized and members[0].encoding.coding != members[1].encoding.coding:

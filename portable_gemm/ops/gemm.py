@@ -53,7 +53,7 @@ def gemm(
         Keywords, (activation, out_dtype, precision, split_k, kernel, epilogue, ())
     )
     if not (epilogue is kernel is None and inputs is _NO_INPUTS and type(b) not in SEQUENCES):
-        values, keywords = taken_apart(*_with_epilogue(values, keywords, inputs))
+        values, keywords = taken_apart(*with_epilogue(values, keywords, inputs))
     elif type(b) is Quantized or type(a) is Quantized:
         values, keywords = taken_apart(values, keywords)
     return routed("gemm", dispatch, current_choice(), values, keywords)
@@ -82,7 +82,7 @@ def plan(
     return Plan(current_choice(), values, keywords, inputs)
 
 
-def _with_epilogue(
+def with_epilogue(
     values: tuple[Any, ...], keywords: Keywords, inputs: Any
 ) -> tuple[tuple[Any, ...], Keywords]:
     """The values with the extras among them, and the keywords with the epilogue traced."""
@@ -102,7 +102,7 @@ class Plan:
     def __init__(
         self, choice: Choice, values: tuple[Any, ...], given: Keywords, inputs: Any
     ) -> None:
-        values, keywords = _with_epilogue(values, given, inputs)
+        values, keywords = with_epilogue(values, given, inputs)
         arrays, coded = taken_apart(values, keywords)
         plain = made_plain(arrays, coded)
         call, _ = find_call(choice, plain, coded)
@@ -143,7 +143,7 @@ class Plan:
         if fixed:
             self._check_keywords(fixed, values, inputs)
         if self._keywords.epilogue or inputs is not _NO_INPUTS:
-            values, _ = _with_epilogue(values, self._keywords, inputs)
+            values, _ = with_epilogue(values, self._keywords, inputs)
         arrays, keywords = values, self._keywords
         if keywords.epilogue or type(b) is Quantized or type(a) is Quantized:
             arrays, keywords = taken_apart(values, keywords)
@@ -166,7 +166,7 @@ class Plan:
             if value is None or (name == "kernel" and value == self.kernel):
                 continue
             asked = self._given._replace(**{name: value})
-            if parse_options(*_with_epilogue(values, asked, inputs)[1]) != planned:
+            if parse_options(*with_epilogue(values, asked, inputs)[1]) != planned:
                 raise ArgumentError(f"{name}={value!r} differs from the plan's; make another plan")
 
     def _check_arrays(self, values: tuple[Any, ...], plain: tuple[Any, ...]) -> None:

@@ -41,11 +41,13 @@ class Product(Operation):
         self.names = (*NAMES, *extra_slots(options.epilogue), *part_names(options.encodings))
         self.outputs = dict.fromkeys(result_slots(options.epilogue), C)  # c is read before all.
 
+    def options_of(self, slot: int) -> Options:
+        """With the type that was asked for this result."""
+        options, index = self.options, list(self.outputs).index(slot)
+        return replace(options, result=options.further_results[index - 1]) if index else options
+
     def result_view(self, views: Sequence[Any], slot: int) -> View:
-        options = self.options
-        if slot != OUT:
-            further = options.further_results[result_slots(options.epilogue).index(slot) - 1]
-            options = replace(options, result=further)
+        options = self.options if slot == OUT else self.options_of(slot)
         return result_view(*operand_views(views, options), views[slot], options)
 
     def plan(self, views: Sequence[Any], location: Location) -> Planned:

@@ -72,6 +72,7 @@ def epilogue_accesses(schedule: Schedule, problems: Sequence[Problem], run: Run)
         for name, matrix in problem.ends.items():
             repeats = per_column(schedule) if name in PER_COLUMN else _repeats(matrix)
             width = _epilogue_width(matrix.as_rows(run.along_row), run.length)
+            width = 1 if problem.cut == "mn"[run.along_row] else width  # A group starts anywhere.
             other = found.get(name, Access(width, repeats))
             repeats = repeats if repeats == other.repeats else "NOTHING"
             found[name] = Access(min(width, other.width), repeats, bool(matrix.spacing))

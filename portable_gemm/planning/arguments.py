@@ -47,15 +47,17 @@ def converted_values(values: dict[str, Any]) -> dict[str, Use]:
     }
 
 
-def map_values(values: dict[str, Any], schedule: Schedule) -> dict[str, TensorMaps]:
-    """What the specialised pipeline needs besides."""
+def map_values(
+    values: dict[str, Any], schedule: Schedule, own: tuple[int, int]
+) -> dict[str, TensorMaps]:
+    """What the specialised pipeline needs besides. `own` are the m and n of one matrix."""
     (m, n, k), (cluster_m, cluster_n) = schedule.kernel.threadblock, schedule.kernel.cluster
     batch, rounds = (values["outer_batches"], values["inner_batches"]), schedule.instruction.a_type
     maps = {}
     # Blocks of a cluster that share an operand's tile each load a part of its rows.
     for name, by_rows, k_major, rows, sharers, is_read_once in (
-        ("a", schedule.a.row_major, schedule.a.row_major, m, cluster_n, values["n"] <= n),
-        ("b", schedule.b.row_major, not schedule.b.row_major, n, cluster_m, values["m"] <= m),
+        ("a", schedule.a.row_major, schedule.a.row_major, m, cluster_n, own[1] <= n),
+        ("b", schedule.b.row_major, not schedule.b.row_major, n, cluster_m, own[0] <= m),
     ):
         use, box = Use(values[name].matrix.as_rows(by_rows), batch), rows if k_major else k
         plain = maps_of(use, box // sharers, rounds is TF32, k_major and is_read_once)

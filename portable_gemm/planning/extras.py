@@ -9,7 +9,7 @@ from portable_gemm.description.epilogue import SECOND_BIAS, input_names, result_
 from portable_gemm.description.expression import Expression
 from portable_gemm.errors import ArgumentError
 from portable_gemm.planning.problem import FIRST_EXTRA, OUT, Matrix, Problem
-from portable_gemm.planning.shapes import broadcasts
+from portable_gemm.planning.shapes import check_broadcast
 
 PAIRED_B, PAIRED_BIAS = FIRST_EXTRA, FIRST_EXTRA + 1
 
@@ -51,10 +51,7 @@ def with_extras(
             return name, slots[name]
         if is_result and view.shape != shape:
             raise ArgumentError(f"{name} has shape {view.shape}; the result has {shape}")
-        if not broadcasts(view.shape, shape):
-            raise ArgumentError(
-                f"{name} has shape {view.shape}, which does not broadcast to the result's {shape}"
-            )
+        check_broadcast(name, view, shape)
         return name, like_c(name, view)._replace(slot=slots[name])
 
     return problem._replace(

@@ -18,6 +18,7 @@ from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.arguments import PRODUCT, Scalar, pack_scalar
 from portable_gemm.lowering.epilogue import Accesses
+from portable_gemm.lowering.groups import SHARE_BYTES
 from portable_gemm.lowering.source import (
     HELPER_THREADS,
     REPACK_ROWS,
@@ -39,9 +40,11 @@ from portable_gemm.planning.problem import (
     SCRATCH,
     SECTOR_BYTES,
     AtMost,
+    Groups,
     Matrix,
     Problem,
 )
+from portable_gemm.planning.shares import listing, most_shares
 from portable_gemm.runtime.selection import Location
 
 COUNTER_BYTES = 4
@@ -57,6 +60,7 @@ class Planner:
         self.steps: list[Step] = []
         self.scratch_used = 0
         self.scratch_bytes = 0
+        self._shares: dict[tuple[Groups, int], Area] = {}  # Products of the same groups share one.
 
     def finished(self) -> Steps:
         return Steps(self.steps, self.scratch_bytes)
@@ -116,7 +120,7 @@ class Planner:
 
     def _add_piece(self, problem: Problem, kernel: Kernel, slices: int) -> None:
         schedule = fit(kernel, self.target)
-        if problem.k == 0:
+        if problem.k == 0 and not problem.groups:
             self.add_reduction(_as_seen(problem, schedule), kernel, slices=0)
             return
         if schedule.specialised:
@@ -127,7 +131,9 @@ class Planner:
         schedule = fit(with_alignment(kernel, [problem]), self.target)
         (launch,) = self._products([problem], schedule, slices)
         slices, work = launch.values["slices"], launch.values["end_work"]
-        if slices == 1:
+        if problem.groups:
+            self._add_grouped(launch, problem, schedule)
+        elif slices == 1:
             self.add_launch(launch, 0, work)
         elif kernel.split_k_mode == "serial":
             launch = launch.given(partials=self.area(_tiles(launch) * schedule.partial_bytes))
@@ -143,16 +149,37 @@ class Planner:
         """Slices are whole tiles of k, so there may be fewer than were asked for."""
         problems = [_as_seen(problem, schedule) for problem in problems]
         axes = max((len(x.a.patches.slides) for x in problems if x.a.patches), default=0)
-        program = lower_gemm(schedule, self._accesses(schedule, problems, schedule.run), axes)
+        accesses = self._accesses(schedule, problems, schedule.run)
+        program = lower_gemm(schedule, accesses, axes, problems[0].cut if problems else "")
         (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = schedule.tile, schedule.kernel.cluster
         tile, launches = (tile_m * cluster_m, tile_n * cluster_n), []
         for problem in problems:
             slice_k = max(1, ceil_div(ceil_div(problem.k, tile_k), slices)) * tile_k
             values = product_values(problem, tile, max(1, ceil_div(problem.k, slice_k)))
-            values |= map_values(values, schedule) if schedule.specialised else {}
+            values |= (
+                map_values(values, schedule, _own_sides(problem)) if schedule.specialised else {}
+            )
             values |= converted_values(values) if schedule.kernel.converts_first else {}
             launches.append(Launch(program, values | {"slice_k": slice_k}, schedule))
         return launches
+
+    def _add_grouped(self, launch: Launch, problem: Problem, schedule: Schedule) -> None:
+        height, work = 0, launch.values["end_work"]
+        if problem.cut == "m":
+            side = int(schedule.swapped)
+            height = schedule.tile[side] * schedule.kernel.cluster[side]
+            work = most_shares(problem, height) * launch.values[f"tiles_{'nm'[side]}"]
+        self.add_launch(launch.given(shares=self.shares(problem, height)), 0, work)
+
+    def shares(self, problem: Problem, height: int) -> Area:
+        """Lists them for tiles of this height, and clears the rows that no group has."""
+        assert problem.groups
+        key = problem.groups, height
+        if key not in self._shares:
+            self._shares[key] = self.area((1 + most_shares(problem, height)) * SHARE_BYTES)
+            for launch in listing(problem, height, self._shares[key], self.target):
+                self.add_launch(launch, launch.values["first_work"], launch.blocks)
+        return self._shares[key]
 
     def _accesses(self, schedule: Schedule, problems: list[Problem], run: Run) -> Accesses:
         serves_any = self.is_general and not any(x.d.spacing for x in problems)
@@ -235,17 +262,17 @@ class Planner:
         """
         if source.patches or (source.suits_tensor_map and not splits):
             return source
-        return self._copied(source, batch, splits)
+        return self.copied(source, batch, splits)
 
     def aligned(self, source: Matrix, batch: tuple[int, ...]) -> Matrix:
         """`source` if its rows are whole aligned vectors, and else a copy that zeros fill up."""
         vector = VECTOR_BYTES // source.type.size
         if source.suits_tensor_map and source.columns % vector == 0:
             return source
-        copy = self._copied(source._replace(coded=None), batch)
+        copy = self.copied(source._replace(coded=None), batch)
         return copy._replace(columns=_round_up(source.columns, vector), coded=source.coded)
 
-    def _copied(self, source: Matrix, batch: tuple[int, ...], splits: bool = False) -> Matrix:
+    def copied(self, source: Matrix, batch: tuple[int, ...], splits: bool = False) -> Matrix:
         stored = stored_batch(source, batch)
         line = LINE_BYTES // F32.size
         columns = _round_up(2 * source.columns, line) if splits else source.columns
@@ -302,6 +329,13 @@ class Planner:
 def _tiles(launch: Launch) -> int:
     """How many blocks' tiles one slice has."""
     return int(launch.values["end_work"] // launch.values["slices"] * launch.program.cluster_blocks)
+
+
+def _own_sides(problem: Problem) -> tuple[int, int]:
+    """Where one is cut, that of a usual group."""
+    if problem.cut == "n":
+        return problem.m, problem.transposed().size.m
+    return problem.size.m, problem.n
 
 
 def _way_to_copy(source: Matrix) -> str:

@@ -19,6 +19,7 @@ LEAST_GAIN = 1.015  # On some number of rows, for which another kernel is worth 
 CARE_FOR_THE_WORST = 8  # The power of each loss in their sum.
 ROUND_WEIGHT = 1.5
 SHORT, TALL = 2048, 16384  # Where the two ladders end.
+UNEVENNESS = np.array([0.45, 0.8, 1.1, 1.65])  # Groups' rows, as shares of the mean.
 
 
 class Pick(NamedTuple):
@@ -37,6 +38,12 @@ def fastest(model: Model, size: Size, slices: int | None, most_rows: int = TALL)
         return _portfolio(model, layer, slices, most_rows)[planned_alike(size.m)[-1]].to_run
     model = _with_round_tiles(model)
     return _pick(model, int(_times(model, size, slices).argmin())).to_run
+
+
+def fastest_for_groups(model: Model, usual: Size) -> Kernel:
+    """The groups are uneven, so a tile that just fits the usual one is no gain."""
+    model, rows = _with_round_tiles(model), np.ceil(usual.m * UNEVENNESS)[:, None]
+    return model.kernels[int(_times(model, usual._replace(m=rows), 1).sum(0).argmin())]
 
 
 @functools.cache

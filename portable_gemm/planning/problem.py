@@ -175,6 +175,22 @@ class Matrix(NamedTuple):
         return self.offset + low, self.offset + high
 
 
+class Groups(NamedTuple):
+    """The inner batch, where its entries share out one axis of the product between them."""
+
+    ends: Matrix  # One row, which only the device reads.
+    axis: str = "m"  # Or k. It is n in a problem that has been transposed.
+    clears: bool = True  # Whether the rows past the last end must be zeros.
+
+    def transposed(self) -> "Groups":
+        return self._replace(axis={"m": "n", "n": "m", "k": "k"}[self.axis])
+
+    def used(self, rows: int) -> int:
+        """How many have any, if the rows fall to them at random."""
+        count = max(1, self.ends.columns)
+        return max(1, round(count * (1 - (1 - 1 / count) ** rows)))
+
+
 class Problem(NamedTuple):
     """d = epilogue(alpha * a @ b + beta * c + bias). All but a and b have d's rows and columns."""
 
@@ -187,6 +203,7 @@ class Problem(NamedTuple):
     # The epilogue's others, by name. For a number there is its slot.
     inputs: tuple[tuple[str, Matrix | int], ...] = ()
     results: tuple[tuple[str, Matrix], ...] = ()
+    groups: Groups | None = None
 
     @property
     def m(self) -> int:
@@ -213,7 +230,16 @@ class Problem(NamedTuple):
         a_straddles, b_straddles = (
             x.suits_tensor_map and x.row_stride % SECTOR_BYTES > 0 for x in (a, b)
         )
-        return Size(int(self.m), self.n, self.k, self.batches, (a_straddles, b_straddles))
+        size = Size(int(self.m), self.n, self.k, self.batches, (a_straddles, b_straddles))
+        if self.cut == "m":  # That of a usual group.
+            assert self.groups
+            used = self.groups.used(self.m)
+            return size._replace(m=ceil_div(self.m, used), batches=used)
+        return size._replace(k=ceil_div(self.k, max(1, self.batches))) if self.cut == "k" else size
+
+    @property
+    def cut(self) -> str:
+        return self.groups.axis if self.groups else ""
 
     @property
     def ends(self) -> dict[str, Matrix]:
@@ -235,11 +261,12 @@ class Problem(NamedTuple):
             named and tuple((name, change(x) if type(x) is Matrix else x) for name, x in named)
             for named in (self.inputs, self.results)
         ]
-        return Problem(batch, change(self.a), change(self.b), c, bias, change(self.d), *further)
+        a, b, d = change(self.a), change(self.b), change(self.d)
+        return Problem(batch, a, b, c, bias, d, further[0], further[1], self.groups)
 
     def transposed(self) -> "Problem":
         each = self.changed(self.batch, Matrix.transposed)
-        return each._replace(a=each.b, b=each.a)
+        return each._replace(a=each.b, b=each.a, groups=self.groups and self.groups.transposed())
 
     @property
     def may_round_rows(self) -> bool:
@@ -257,7 +284,7 @@ class Problem(NamedTuple):
 
     def simplified(self) -> "Problem":
         """The same work with as few batch axes as the strides allow."""
-        if self.a.patches or not self.batch:
+        if self.a.patches or self.groups or not self.batch:
             return self
         problem = self
         for axis in reversed(range(len(self.batch))):

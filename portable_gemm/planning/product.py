@@ -49,7 +49,7 @@ def _is_column_major(options: Options) -> bool:
 
 def plan_product(views: Sequence[Any], options: Options, location: Location) -> Planned:
     """`views` has one for each slot. If it can, the plan serves neighbouring numbers of rows."""
-    given = _problem_of(views, options)
+    given = problem_of(views, options)
     problem, rows = given.simplified(), 0
     alike = planned_alike(problem.m)
     may_round = problem.may_round_rows and not (options.exact_rows or _is_column_major(options))
@@ -68,7 +68,7 @@ def plan_product(views: Sequence[Any], options: Options, location: Location) -> 
 
 def plan_general(views: Sequence[Any], options: Options, location: Location) -> Planned:
     """With the one slow kernel that serves every size and layout of these types."""
-    problem = _problem_of(views, options).simplified()
+    problem = problem_of(views, options).simplified()
     kernel = general_kernel(problem, options, location.target)
     steps = Planner(location, is_general=True).add_product(problem, kernel, 1).finished()
     return Planned(steps, compute_type(kernel), problem, kernel)
@@ -80,7 +80,7 @@ def operand_views(views: Sequence[Any], options: Options) -> tuple[View, View]:
     return plain[A], plain[B]
 
 
-def _problem_of(given: Sequence[Any], options: Options) -> Problem:
+def problem_of(given: Sequence[Any], options: Options) -> Problem:
     coded = coded_operands(given, options.encodings, 2 + is_pair(options.epilogue))
     a, b, c, bias, d = (views := as_plain(given, coded))[:FIRST_EXTRA]
     problem = make_problem(a, b, c, bias, d)

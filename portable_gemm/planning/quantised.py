@@ -30,7 +30,7 @@ from portable_gemm.planning.decoding import (
 )
 from portable_gemm.planning.options import Options, with_epilogue_types
 from portable_gemm.planning.planner import Planner, stored_batch
-from portable_gemm.planning.portfolio import TALL, fastest
+from portable_gemm.planning.portfolio import TALL, fastest, fastest_for_groups
 from portable_gemm.planning.problem import Coded, Matrix, Problem, planned_alike
 from portable_gemm.planning.select import warn_of_slow_bf16
 
@@ -96,8 +96,11 @@ def _in_registers(problem: Problem, options: Options, target: Target) -> Kernel 
             return with_epilogue_types(given, problem)
         if not given and (model := _model(base, options.split_k == 1, target)):
             most_rows = _most_rows_in_registers(problem, options, model)
-            is_beaten = most_rows < min(problem.m, TALL)
-            return None if is_beaten else fastest(model, problem.size, options.split_k, most_rows)
+            if most_rows < min((size := problem.size).m, TALL):
+                return None
+            if problem.groups:
+                return fastest_for_groups(model, size)
+            return fastest(model, size, options.split_k, most_rows)
     if given:
         raise ArgumentError(f"the operands' types, codings or layouts are not those of {given}")
     return None
@@ -186,6 +189,7 @@ def _ways(problem: Problem, options: Options, target: Target) -> list[Way]:
 def _base_for(way: Way, problem: Problem, options: Options) -> Kernel:
     assert problem.b.coded
     coding, result = problem.b.coded.coding, problem.d.operand(True)
+    result = result._replace(row_major=True) if problem.groups else result
     if way.b.bits == 8 and not coding.block and problem.k > MAX_EXACT_K:
         coding = coding._replace(block=STEP)  # Each block has the same scale: their stride is zero.
     is_float = way.a.bits > 8 and not way.a_coding

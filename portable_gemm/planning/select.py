@@ -23,7 +23,7 @@ from portable_gemm.planning.cost import Model, Size
 from portable_gemm.planning.im2col import suits_im2col
 from portable_gemm.planning.occupancy import has_spare_registers
 from portable_gemm.planning.options import Options, refuse_contradictions, with_epilogue_types
-from portable_gemm.planning.portfolio import fastest
+from portable_gemm.planning.portfolio import fastest, fastest_for_groups
 from portable_gemm.planning.problem import Problem
 from portable_gemm.planning.tiles import TALL_WIDTHS, specialised_kernels, tall_kernels
 from portable_gemm.planning.tuning import load_tuning, tuned_kernel
@@ -49,6 +49,8 @@ def kernel_for(problems: Sequence[Problem], options: Options, target: Target) ->
     base, size = _base_for(lead, options), lead.size
     traits = _traits(lead, size, options.split_k, target)
     model = _model(base, allowances(base, problems), traits, target)
+    if lead.groups:
+        return fastest_for_groups(model, size)
     slices = options.split_k or (1 if base.kind == "array" else None)
     return fastest(model, size._replace(batches=size.batches * len(problems)), slices)
 
@@ -72,6 +74,10 @@ def _base_for(problem: Problem, options: Options) -> Kernel:
     matrices = [problem.a.operand(True), problem.b.operand(False), problem.d.operand(True)]
     if problem.a.patches:  # With one element or none along an axis, B's strides may say otherwise.
         matrices[1] = matrices[1]._replace(row_major=not matrices[0].row_major)
+    if problem.groups:  # A group starts anywhere, so no access may run along the axis that is cut.
+        matrices[0] = matrices[0]._replace(row_major=problem.cut == "m")
+        along = 2 if problem.cut == "m" else 1
+        matrices[along] = matrices[along]._replace(row_major=True)
     return with_epilogue_types(base_kernel(matrices, options), problem)
 
 
@@ -90,6 +96,7 @@ class _Traits(NamedTuple):
     may_use_tma: bool
     keeps_order: bool  # Each sum must run through k from end to end, whichever kernel is chosen.
     is_crowded: bool  # A third axis of pixels, or a phase's rows, take a few more registers.
+    is_grouped: bool
 
 
 def _traits(lead: Problem, size: Size, slices: int | None, target: Target) -> _Traits:
@@ -101,10 +108,13 @@ def _traits(lead: Problem, size: Size, slices: int | None, target: Target) -> _T
     )
     if patches := lead.a.patches:
         may_use_tma = lead.fits_tensor_maps and suits_im2col(lead.a)
+    if lead.groups:  # Along k, TMA would run on into the next group. Weights are too many to copy.
+        weights = lead.b.as_rows(lead.b.operand(False).row_major)
+        may_use_tma &= lead.cut == "m" and weights.suits_tensor_map and weights.type.size == 2
     is_crowded = bool(patches and (patches.slides[2:] or lead.d.spacing))
     tall_width = next((x for x in TALL_WIDTHS if patches and n <= x), 0)
     thin_width = ceil_div(n, 32) * 32 * is_thin
-    return _Traits(thin_width, tall_width, may_use_tma, slices == 1, is_crowded)
+    return _Traits(thin_width, tall_width, may_use_tma, slices == 1, is_crowded, bool(lead.groups))
 
 
 @functools.lru_cache(maxsize=512)
@@ -133,6 +143,8 @@ def _candidates(base: Kernel, aligned: Kernel, traits: _Traits, target: Target) 
     kernels = kernels or warp_kernels(aligned, target)
     if traits.tall_width and fit(kernels[0], target).is_lean and kernels[0].pipeline == "warp":
         kernels += tall_kernels(aligned, target, traits.tall_width)
+    if traits.is_grouped:  # Converting would take every group's weights, however few are used.
+        kernels = [x for x in kernels if not x.converts_first]
     if traits.is_crowded:
         kernels = [x for x in kernels if has_spare_registers(fit(x, target))] or kernels
     if traits.keeps_order:

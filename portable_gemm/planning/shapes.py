@@ -38,10 +38,8 @@ def make_problem(
     shape = result_shape(a, b)
     if d.shape != shape:
         raise ArgumentError(f"out has shape {d.shape}; the result has shape {shape}")
-    if c and not broadcasts(c.shape, shape):
-        raise ArgumentError(
-            f"c has shape {c.shape}, which does not broadcast to the result's {shape}"
-        )
+    if c:
+        check_broadcast("c", c, shape)
     if 1 in (len(a.shape), len(b.shape)) and d.groups != (1, 1):
         raise ArgumentError("an interleaved result needs matrices for a and b, not vectors")
     added, result = (
@@ -78,6 +76,13 @@ def _with_axes(view: View, a: View | None, b: View | None) -> View:
 def broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
     pairs = zip(reversed(shape), reversed(to), strict=False)
     return len(shape) <= len(to) and all(x in (1, y) for x, y in pairs)
+
+
+def check_broadcast(name: str, view: View, shape: tuple[int, ...]) -> None:
+    if not broadcasts(view.shape, shape):
+        raise ArgumentError(
+            f"{name} has shape {view.shape}, which does not broadcast to the result's {shape}"
+        )
 
 
 def broadcast(view: View, shape: tuple[int, ...]) -> View:

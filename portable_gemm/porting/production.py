@@ -1,5 +1,6 @@
 """Compiles and measures a record's products, for `warm`, `profile` and `tune`."""
 
+import collections
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from portable_gemm.arrays.views import untouched_array
 from portable_gemm.description.fitting import fit
 from portable_gemm.description.values import format_shape
 from portable_gemm.errors import requiring
-from portable_gemm.frameworks.products import ATTENTION
+from portable_gemm.frameworks.products import ATTENTION, GROUPED, GROUPED_ALONG_K, MOE
 from portable_gemm.ops.parallel import started
 from portable_gemm.porting.entries import RecordedProduct
 from portable_gemm.porting.quantised_layouts import is_quantised, made_with
@@ -20,6 +21,10 @@ from portable_gemm.profiler.measure import Measurement
 from portable_gemm.profiler.workloads import Effort, Workload
 from portable_gemm.runtime.selection import current_choice, locate
 from portable_gemm.suite.memory import require_memory
+
+_UNTIMED = {ATTENTION: "attentions"} | dict.fromkeys(
+    (MOE, GROUPED, GROUPED_ALONG_K), "grouped products"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,17 +49,17 @@ def planned_products(record: Record, products: list[RecordedProduct]) -> list[An
         return [each.result() for each in calls]
 
 
+def _untimed(recorded: RecordedProduct) -> str | None:
+    """What such products are called, if `profile` and `tune` leave them out."""
+    is_coded = any(map(is_quantised, recorded.layouts.values()))
+    return _UNTIMED.get(recorded.operation) or ("quantised products" if is_coded else None)
+
+
 def workloads_of(record: Record) -> list[Workload]:
-    plain = [x for x in record.products if not any(map(is_quantised, x.layouts.values()))]
-    attentions = [x for x in plain if x.operation == ATTENTION]
-    left_out = {
-        "quantised products": len(record.products) - len(plain),
-        "attentions": len(attentions),
-    }
-    for kind in filter(left_out.get, left_out):
-        message = f"the record's {left_out[kind]} {kind} are neither timed nor tuned"
+    for kind, count in collections.Counter(filter(None, map(_untimed, record.products))).items():
+        message = f"the record's {count} {kind} are neither timed nor tuned"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    plain = [x for x in plain if x.operation != ATTENTION]
+    plain = [x for x in record.products if not _untimed(x)]
     return [
         RecordedWorkload(
             (call.planned.rows or problem.m, problem.n, problem.k),

@@ -40,8 +40,19 @@ MAX_AXES = 64
 MAX_ELEMENTS = 1 << 48
 _TEXT, _SAMPLES = "record.json", "samples.f64"
 # The order in which a product's arrays are listed.
-_ARRAYS = {"gemm": ("a", "b", "c", "bias"), **dict.fromkeys(FORMS, ("x", "w", "residual", "bias"))}
+_ARRAYS: dict[str, tuple[str, ...]] = {"gemm": ("a", "b", "c", "bias")}
+_ARRAYS |= dict.fromkeys(FORMS, ("x", "w", "residual", "bias"))
 _ARRAYS["attention"] = "q", "k", "v", "mask", "sinks", "lengths"
+_ARRAYS |= dict.fromkeys(("gemm_grouped", "gemm_grouped_along_k"), ("a", "b", "offsets", "bias"))
+_ARRAYS["moe"] = (
+    "x",
+    "w_gate",
+    "w_up",
+    "w_down",
+    "experts",
+    "weights",
+    *(f"biases[{i}]" for i in range(3)),
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,21 @@ import numpy as np
 
 from portable_gemm.arrays.views import View, untouched_array
 from portable_gemm.description.elements import parse_type
+from portable_gemm.description.expression import Expression, parse_expression
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.typing_rules import multiplied_type
-from portable_gemm.errors import ArgumentError, Error, printable
-from portable_gemm.frameworks.products import ARRAY_NAMES, ATTENTION, Product
+from portable_gemm.errors import ArgumentError, printable
+from portable_gemm.frameworks.products import (
+    ATTENTION,
+    GROUPED,
+    GROUPED_ALONG_K,
+    MOE,
+    OPERATIONS,
+    Product,
+)
 from portable_gemm.ops.attention import checked_settings
 from portable_gemm.planning.attention import Settings
+from portable_gemm.planning.experts import MATRICES
 from portable_gemm.planning.window import FORMS, Geometry
 from portable_gemm.porting.comparison import OWN_SHARE, TOLERANCES
 from portable_gemm.porting.entries import Layout, RecordedProduct
@@ -22,9 +31,12 @@ from portable_gemm.runtime.selection import current_choice
 from portable_gemm.suite.memory import require_memory
 
 MAX_PIECES = 1 << 16  # A batch with more than two axes may take a launch for each further index.
+_CODED = "a", "b", *MATRICES
 _SETTINGS = {
     "gemm": ("alpha", "beta", "precision", "out_dtype"),
     ATTENTION: Settings._fields,
+    MOE: ("epilogue", "precision"),
+    **dict.fromkeys((GROUPED, GROUPED_ALONG_K), ("precision", "out_dtype")),
     **dict.fromkeys(FORMS, (*Geometry._fields[1:], "precision", "channels_last", "out_dtype")),
 }
 
@@ -58,22 +70,29 @@ def host_array(view: View) -> Any:
 def views_of(recorded: RecordedProduct) -> Product:
     """With a View in place of each array."""
     operation, layouts, settings, _ = recorded
-    needed = ARRAY_NAMES.get(operation, ())[: 3 if operation == ATTENTION else 2]
-    is_known = needed and set(needed) <= set(layouts)
-    if not (is_known and set(settings) <= set(_SETTINGS[operation])):
+    known = OPERATIONS.get(operation)
+    is_whole = known and set(known.names[: known.needed]) <= set(layouts)
+    if not (is_whole and set(settings) <= set(_SETTINGS[operation])):
         raise ArgumentError(
             f"the record is damaged: it has an unknown kind of {printable(operation)!r}"
         )
-    if operation == ATTENTION:
-        try:
-            settings = checked_settings(**settings)._asdict()
-        except Error as error:
-            raise ArgumentError(f"the record is damaged: {error}") from None
     views = {
-        name: quantised_views(x) if name in ("a", "b") and is_quantised(x) else view_of_layout(x)
+        name: quantised_views(x) if name in _CODED and is_quantised(x) else view_of_layout(x)
         for name, x in layouts.items()
     }
-    return Product.of(operation, views, settings)
+    try:
+        return Product.of(operation, views, _read_settings(operation, settings))
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"the record is damaged: {error}") from None
+
+
+def _read_settings(operation: str, settings: dict[str, Any]) -> dict[str, Any]:
+    if operation == ATTENTION:
+        return checked_settings(**settings)._asdict()
+    if "epilogue" in settings:
+        given = Expression(*settings["epilogue"])
+        return settings | {"epilogue": parse_expression("epilogue", given)._replace(totals=2)}
+    return settings
 
 
 def failure_of(product: Product) -> str | None:

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from portable_gemm.arrays.quantised import Quantized, dequantize
-from portable_gemm.frameworks.products import ATTENTION, Product
+from portable_gemm.frameworks.products import ATTENTION, GROUPED, GROUPED_ALONG_K, MOE, Product
 from portable_gemm.lowering.arguments import Slide
 from portable_gemm.ops.convolution import Settings
 from portable_gemm.planning.window import FORMS, FORWARD, TRANSPOSED
 from portable_gemm.porting.attention_sample import attended
+from portable_gemm.porting.grouped_sample import grouped_sum, mixed_row
 from portable_gemm.suite.reference import widened
 
 Array = np.ndarray[Any, Any]
 CHECKED_ELEMENTS = 512  # Of each product's result.
+CHECKED_TOKENS = 4  # Of a mixture of experts.
 _F16_LEAST = 2.0**-24  # Tiny results are rounded to multiples of this, which is no fault.
 HUGE = 1e30  # Stands for an infinite error, which JSON could not hold.
 
@@ -61,13 +63,19 @@ def own_error(product: Product, result: Any) -> float | None:
     if not got.size:
         return 0.0
     arrays: list[Any] = [x if x is None else on_host(x) for x in product.arrays]
-    at = np.unravel_index(places, got.shape or (1,))
+    at: Any = np.unravel_index(places, got.shape or (1,))
+    if product.operation == MOE:  # Any element of a token's takes all its experts' weights.
+        at = sample_places(len(got), CHECKED_TOKENS), slice(None)
     slack: Any = _F16_LEAST / 2 * (str(result.dtype).removeprefix("torch.") == "float16")
     with np.errstate(all="ignore"):
         if product.operation == ATTENTION:
             given = arrays, product.for_attention().settings
             wanted, own_slack = np.array([attended(*given, *x) for x in zip(*at, strict=True)]).T
             slack += own_slack
+        elif product.operation == MOE:
+            wanted = np.array([mixed_row(arrays, product.settings["epilogue"], x) for x in at[0]])
+        elif product.operation in (GROUPED, GROUPED_ALONG_K):
+            wanted = np.array([grouped_sum(arrays, *place) for place in zip(*at, strict=True)])
         else:
             wanted = _totals(product._replace(arrays=(*arrays,)), got.shape or (1,), places)
         found = widened(np.atleast_1d(got)[at])

@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_map
 
 from portable_gemm.errors import ArgumentError, model_faults, requiring
 from portable_gemm.files import note_input
+from portable_gemm.frameworks.hf.holder import Holder
 from portable_gemm.frameworks.hf.layer import QuantizedLinear
 from portable_gemm.frameworks.torch.unknown import tensor_leaves
 from portable_gemm.porting.hf_inputs import drawn_inputs
@@ -59,8 +60,8 @@ def _weights(model: Any) -> Iterator[tuple[str, Any]]:
         yield path, layer.dequantized()
 
 
-def _quantised_layers(model: Any) -> dict[str, QuantizedLinear]:
-    return {path: x for path, x in model.named_modules() if isinstance(x, QuantizedLinear)}
+def _quantised_layers(model: Any) -> dict[str, Holder]:
+    return {path: x for path, x in model.named_modules() if isinstance(x, Holder)}
 
 
 def _convert(model: Any, dtype: Any) -> None:

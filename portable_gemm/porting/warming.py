@@ -6,17 +6,26 @@ taken through a ladder of values, and all the kernels that get chosen on the way
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.arrays.views import View, dense_view
 from portable_gemm.description.elements import U8
 from portable_gemm.errors import ArgumentError
-from portable_gemm.frameworks.products import ATTENTION, Product
+from portable_gemm.frameworks.products import (
+    ATTENTION,
+    GROUPED,
+    GROUPED_ALONG_K,
+    MOE,
+    OPERATIONS,
+    Product,
+)
 from portable_gemm.lowering.source import Program
 from portable_gemm.ops.attending import Attention
 from portable_gemm.ops.convolution import Convolution
+from portable_gemm.ops.experts import Mixture
+from portable_gemm.ops.grouped import Grouped
 from portable_gemm.ops.parallel import started
 from portable_gemm.ops.product import Product as Gemm
 from portable_gemm.ops.recipe import Recipe
@@ -33,7 +42,7 @@ from portable_gemm.runtime.selection import Location, current_choice, locate
 _MAGNITUDES = sorted({round(1.25**power) * 16 for power in range(32)})
 LADDER = (*range(1, 17), *(size + rest for size in _MAGNITUDES for rest in (0, 1, 2, 4, 8)))
 ROWS = (*ladder(False), *ladder(True))  # A layer's kernels may each serve only one of these.
-BATCHES, LENGTHS = (1, 4, 16, 64), (2, 4, 8, *_MAGNITUDES)  # For attention.
+BATCHES, LENGTHS = (1, 4, 16, 64), (2, 4, 8, *_MAGNITUDES)
 
 
 def warm(record: Record) -> int:
@@ -41,8 +50,7 @@ def warm(record: Record) -> int:
     location = locate(current_choice())
     plans = [call.planned.steps for call in planned_products(record, record.products)]
     for recorded in record.products:
-        others = _attention_plans if recorded.operation == ATTENTION else _other_plans
-        plans += others(views_of(recorded), location)
+        plans += _OWN_LADDERS.get(recorded.operation, _other_plans)(views_of(recorded), location)
     by_program: dict[Program, Any] = {
         step.program: step for plan in plans for step in plan.steps if not isinstance(step, Clear)
     }
@@ -86,6 +94,30 @@ def _attention_plans(product: Product, location: Location) -> Iterator[Steps]:
             views += mask and dense_view(mask, (batch, 1, queries, keys)), sinks, None, None, None
             views[-1] = operation.result_view(views, len(views) - 1)
             yield operation.plan(views, location).steps
+
+
+def _grouped_plans(product: Product, location: Location) -> Iterator[Steps]:
+    """Over the rows, or over the tokens of a mixture of experts."""
+    by_rows = (0, 4, 5) if product.operation == MOE else (0,)
+    for rows in (1, *LENGTHS):
+        arrays = (
+            _resized(x, {-2: rows}) if i in by_rows else x for i, x in enumerate(product.arrays)
+        )
+        values, settings = OPERATIONS[product.operation].arguments(
+            product._replace(arrays=(*arrays,))
+        )
+        is_mixture = product.operation == MOE
+        operation = Mixture(settings) if is_mixture else Grouped(parse_options(*settings), "m")
+        views, (slot,) = list(values[:-2]), operation.outputs
+        views[slot] = operation.result_view(views, slot)
+        yield operation.plan(views, location).steps
+
+
+_OWN_LADDERS: dict[str, Callable[[Product, Location], Iterable[Steps]]] = {
+    ATTENTION: _attention_plans,
+    **dict.fromkeys((GROUPED, MOE), _grouped_plans),
+    GROUPED_ALONG_K: lambda *_: (),  # Only training has it.
+}
 
 
 def _products(a: View, b: View, c: View | None, bias: View | None) -> Iterator[tuple[Any, ...]]:

@@ -45,7 +45,7 @@ PG_DEVICE StridedReader<X> reader_of_x(const Arguments& args, const Work& work) 
   const s64 first = W_IS_A ? work.n : work.m, stride = W_IS_A ? x.strides.column : x.strides.row;
   const char* start = x.at({work.outer_batch, work.inner_batch}) + work.k * sizeof(X::Stored);
   return {start + first * stride, 0, stride, sizeof(X::Stored), work.k_extent,
-          within((W_IS_A ? args.n : args.m) - first, X::OUTER)};
+          within((W_IS_A ? end_of_n<P>(args, work) : end_of_m<P>(args, work)) - first, X::OUTER)};
 }
 
 PG_DEVICE void quantised_loop(Sums& sums, const Arguments& args, const Work& work, const Warp& warp) {
@@ -92,12 +92,13 @@ PG_DEVICE void quantised_loop(Sums& sums, const Arguments& args, const Work& wor
 }
 
 PG_RESIDENT_KERNEL(P::THREADS, P::RESIDENT_BLOCKS) void portable_gemm(const Arguments args) {
+  if (P::CUT && args.first_work + block_index() >= end_of_work<P>(args)) return;
   const Warp warp;
   Sums sums = {};
   PG_WATCH_MAIN_LOOP(true);
-  quantised_loop(sums, args, locate_work<P>(args, args.first_work + block_index(), 0), warp);
+  quantised_loop(sums, args, find_work<P>(args, args.first_work + block_index(), 0), warp);
   PG_WATCH_MAIN_LOOP(false);
   // Found again, to spare the loop's registers.
-  const Work work = locate_work<P>(args, args.first_work + anew(block_index()), 0);
+  const Work work = find_work<P>(args, args.first_work + anew(block_index()), 0);
   WarpStore<InFloat<P>>{Warp{anew(thread_index())}}.store(Epilogue{args}, work, sums);
 }

@@ -16,12 +16,12 @@ PG_DEVICE void add_product(Accumulator<Product>& sums, int plane, const Argument
   const StridedReader<A> a = {
       args.a.at({work.outer_batch, work.inner_batch, work.m, work.k / A::PER_UNIT}) + a_plane,
       args.a.to_second, args.a.strides.row, args.a.strides.column, work.k_extent,
-      within(args.m - work.m, Product::TILE_M)};
+      within(end_of_m<Product>(args, work) - work.m, Product::TILE_M)};
 #endif
   const StridedReader<B> b = {
       args.b.at({work.outer_batch, work.inner_batch, work.k / B::PER_UNIT, work.n}) + b_plane,
       args.b.to_second, args.b.strides.column, args.b.strides.row, work.k_extent,
-      within(args.n - work.n, Product::TILE_N)};
+      within(end_of_n<Product>(args, work) - work.n, Product::TILE_N)};
   const u32 steps = work.steps(Product::TILE_K, args.alpha.get<Epilogue::Compute>());
 #ifdef PG_ROW_SCALED
   if (steps) scaled_main_loop(sums, a, b, steps, args.k - work.k, warp);
@@ -79,9 +79,10 @@ PG_DEVICE Arguments problem_at(const Arguments& launch, s64 index) {
 PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments launch) {
   const Warp warp;
   wait_for_earlier_kernels();
+  if (Product::CUT && launch.first_work + block_index() >= end_of_work<Product>(launch)) return;
   const auto locate = [&](const Arguments& args, u32 block) {
     const s64 index = launch.first_work + block - Product::IS_ARRAY * args.first_work;
-    return locate_work<Product>(args, index, 0);
+    return find_work<Product>(args, index, 0);
   };
   const Arguments args = problem_at(launch, launch.first_work + block_index());
   Work work = locate(args, block_index());

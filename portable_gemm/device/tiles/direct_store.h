@@ -38,8 +38,8 @@ struct DirectStore {
                        const Accumulator<P>& sums) const {
     const s64 row = work.m + warp.m * P::WARP_M + sums.row(warp.lane, 0, 0);
     const s64 column = work.n + warp.n * P::WARP_N + sums.column(warp.lane, 0, 0);
-    const int rows = within(epilogue.args.m - row, P::WARP_M);
-    const int columns = within(epilogue.args.n - column, P::WARP_N);
+    const int rows = within(end_of_m<P>(epilogue.args, work) - row, P::WARP_M);
+    const int columns = within(end_of_n<P>(epilogue.args, work) - column, P::WARP_N);
     PG_STORE_PASSES for (int pass = 0; pass < P::A::TILES; ++pass) {
       const int down = P::A::position(pass * Mma::M);
       if (down >= rows) continue;

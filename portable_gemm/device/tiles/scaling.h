@@ -112,8 +112,8 @@ struct BothScales {
   // The warp's tile starts at (m, n) in the block's.
   template <class Arguments>
   PG_DEVICE BothScales(const Arguments& args, const Work& work, u32 m, u32 n, u32 lane)
-      : a(args, {work, u32(work.m), u32(args.m)}, m + P::Mma::sum_m(lane, 0)),
-        b(args, {work, u32(work.n), u32(args.n)}, n + P::Mma::sum_n(lane, 0)) {}
+      : a(args, {work, u32(work.m), u32(end_of_m<P>(args, work))}, m + P::Mma::sum_m(lane, 0)),
+        b(args, {work, u32(work.n), u32(end_of_n<P>(args, work))}, n + P::Mma::sum_n(lane, 0)) {}
 
   PG_DEVICE Step load(u32 k) const { return {a.load(k), b.load(k)}; }
   PG_DEVICE Last load_last() const { return {a.load_last(), b.load_last()}; }

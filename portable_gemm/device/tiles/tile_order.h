@@ -7,6 +7,7 @@ struct Work {
   s64 m, n, k;       // Where the tile and its slice start.
   s64 k_extent;
   s64 slice, tile;   // `tile` counts through all batches, and starts again with each slice.
+  s32 end;           // Of its group's rows, in a product that groups.h cuts.
 
   // With alpha = 0, A and B may hold anything, NaN included, so they must not be read.
   template <class Number>

@@ -79,7 +79,8 @@ struct WarpStore {
       const Place place = {work.result_batch, work.inner_batch,
                            work.m + warp.m * P::WARP_M + (BY_ROWS ? across : along),
                            work.n + warp.n * P::WARP_N + (BY_ROWS ? along : across)};
-      const s64 rows = epilogue.args.m - place.row, columns = epilogue.args.n - place.column;
+      const s64 rows = end_of_m<P>(epilogue.args, work) - place.row;
+      const s64 columns = end_of_n<P>(epilogue.args, work) - place.column;
       if (rows <= 0 || columns <= 0) continue;
       const int lines = APART == LINES ? 1 : within(BY_ROWS ? rows : columns, WARP_LINES);
       const Site<Spread> site = {place, BY_ROWS ? lines : int(RUN), BY_ROWS ? int(RUN) : lines};

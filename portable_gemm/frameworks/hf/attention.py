@@ -19,8 +19,8 @@ from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.torch import overrides
 from portable_gemm.frameworks.torch.attention import running
 from portable_gemm.frameworks.torch.scopes import in_force
-from portable_gemm.ops.pytorch.attention import autocast
 from portable_gemm.ops.pytorch.attention_formula import by_formula
+from portable_gemm.ops.pytorch.entry import autocast_first
 from portable_gemm.planning.attention import Settings
 
 Tensor = Any
@@ -71,7 +71,7 @@ def attend(
                 f"{type(module).__name__} gives its attention {name}, which ours does not take; "
                 'load the model with attn_implementation="eager"'
             )
-    product = _as_product(module, autocast([query, key, value]), attention_mask, given)
+    product = _as_product(module, autocast_first([query, key, value], 3), attention_mask, given)
     (q, _, v, mask, *_), dropout = product.arrays, given.get("dropout") or 0
     reason = running.refusal(q.dtype, q.shape[3], v.shape[3], mask=mask, dropout=dropout)
     reason = "its weights were asked for" if given.get("output_attentions") else reason

@@ -11,8 +11,9 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 from transformers.pytorch_utils import Conv1D
 
 from portable_gemm.errors import ArgumentError, printable
-from portable_gemm.frameworks.hf.readers import NO_EXPERTS
+from portable_gemm.frameworks.hf.experts import gate_of, is_experts
 from portable_gemm.frameworks.hf.stored import Stored, is_quantised_part
+from portable_gemm.frameworks.hf.stored_experts import ONE_OF_MANY, STACKED, StoredExperts
 
 # bitsandbytes alone puts a dot within a part's name.
 _KEY = re.compile(r"(?s)(.*?)\.?((?<![^.])weight\..*|[^.]*)")
@@ -26,9 +27,12 @@ class Match(NamedTuple):
     parts: dict[str, Stored]
 
 
-def matches(model: Any, tensors: Mapping[str, Stored], key_mapping: Any) -> Iterator[Match]:
+def matches(
+    model: Any, tensors: Mapping[str, Stored], key_mapping: Any
+) -> Iterator[Match | StoredExperts]:
     names, modules = _Names(model, key_mapping), dict(model.named_modules())
     ignored = model._keys_to_ignore_on_load_unexpected or ()  # Such as a head for drafting.
+    experts: dict[str, StoredExperts] = {}
     for name, parts in _by_layer(tensors).items():
         if not any(_is_sign(names, name, part, x) for part, x in parts.items()):
             continue
@@ -36,9 +40,27 @@ def matches(model: Any, tensors: Mapping[str, Stored], key_mapping: Any) -> Iter
         path = key.removesuffix(".weight")
         if not is_converted and (sizes := _linear_sizes(modules.get(path))):
             yield Match(name, path, *sizes, parts)
+        elif found := _experts_of(name, parts, names, modules):
+            experts.setdefault(found.path, found).layers[name] = parts
         elif not any(re.search(pattern, key) for pattern in ignored):
             reason = _obstacle(name, modules.get(path), is_converted)
             raise ArgumentError(f"{printable(name)} is quantised, but {reason}")
+    yield from experts.values()
+
+
+def _experts_of(
+    name: str, parts: Mapping[str, Stored], names: "_Names", modules: Mapping[str, Any]
+) -> StoredExperts | None:
+    """The module of experts that these tensors belong to, with none of its layers as yet."""
+    if not ((one := ONE_OF_MANY.fullmatch(name)) or STACKED in parts):
+        return None
+    own = one[1] if one else name
+    path = names.in_model(f"{own}.down_proj")[0].rpartition(".")[0]
+    module: Any = modules.get(path)
+    if not (is_experts(module) and gate_of(module)):
+        return None
+    down = module.down_proj.mT if module.is_transposed else module.down_proj
+    return StoredExperts(own, path, down.shape, {})
 
 
 class _Names:
@@ -86,7 +108,7 @@ def _linear_sizes(module: Any) -> tuple[int, int] | None:
 
 def _obstacle(name: str, module: Any, is_converted: bool) -> str:
     if "expert" in name:
-        return NO_EXPERTS
+        return "these experts are stored, or gated, in a way that is not supported"
     if is_converted:
         return "transformers would split it or join it with others, which is not supported"
     if module is None:

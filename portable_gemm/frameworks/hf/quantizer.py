@@ -13,11 +13,13 @@ from transformers.utils.logging import tqdm
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from portable_gemm.errors import ArgumentError, ArgumentTypeError, printable
+from portable_gemm.frameworks.hf.experts import QuantizedExperts
 from portable_gemm.frameworks.hf.layer import QuantizedLinear
 from portable_gemm.frameworks.hf.matching import Match, matches
 from portable_gemm.frameworks.hf.readers import read_layer, readers_for
-from portable_gemm.frameworks.hf.readers.common import Config
+from portable_gemm.frameworks.hf.readers.common import Config, Reader
 from portable_gemm.frameworks.hf.stored import StoredLayer, stored_tensors
+from portable_gemm.frameworks.hf.stored_experts import StoredExperts
 
 METHOD = "portable_gemm"
 
@@ -47,7 +49,7 @@ class Quantizer(HfQuantizer):
     def __init__(self, config: LoadedConfig, key_mapping: Any, **_others: Any) -> None:
         super().__init__(LoadedConfig(METHOD, config.checkpoint), pre_quantized=True)
         self._key_mapping = key_mapping
-        self._waiting: list[Match] = []
+        self._waiting: list[Match | StoredExperts] = []
         self._shapes: dict[str, Any] = {}
 
     def is_serializable(self, *_given: Any, **_named: Any) -> bool:
@@ -64,7 +66,7 @@ class Quantizer(HfQuantizer):
         """The model is still on the meta device."""
         self._waiting = list(matches(model, stored_tensors(checkpoint_files), self._key_mapping))
         for match in self._waiting:
-            _replace(model, match)
+            _replace(model, match) if isinstance(match, Match) else _replace_experts(model, match)
         self._shapes = {key: x.shape for key, x in model.named_parameters()}
         others = model._keys_to_ignore_on_load_unexpected
         own = (pattern for match in self._waiting for pattern in _patterns(match))
@@ -79,13 +81,31 @@ class Quantizer(HfQuantizer):
         readers = readers_for(self.quantization_config.checkpoint)
         for match in tqdm(waiting, desc="Loading quantised layers"):
             layer = model.get_submodule(match.path)
-            parts = {part: x for part, x in match.parts.items() if part != "bias"}
-            fresh = functools.partial(StoredLayer, parts, match.n, match.k, layer.codes.device)
             try:
-                layer.fill(*read_layer(readers, fresh))
+                _fill(layer, match, readers)
             except (ArgumentError, ArgumentTypeError) as error:
                 raise ArgumentError(f"layer {printable(match.name)}: {error}") from None
         model.is_quantized = False  # Or transformers would refuse `half` and `float`.
+
+
+def _fill(layer: Any, match: Match | StoredExperts, readers: list[Reader]) -> None:
+    if isinstance(match, StoredExperts):
+        matrices = match.read(readers, layer.gate.codes.device)
+        for holder, matrix in zip(layer.children(), matrices, strict=True):
+            holder.fill(matrix)
+        return
+    parts = {part: x for part, x in match.parts.items() if part != "bias"}
+    fresh = functools.partial(StoredLayer, parts, match.n, match.k, layer.codes.device)
+    layer.fill(*read_layer(readers, fresh))
+
+
+def _replace_experts(model: Any, match: StoredExperts) -> None:
+    _put(model, match.path, QuantizedExperts(model.get_submodule(match.path), match.nbytes))
+
+
+def _put(model: Any, path: str, layer: Any) -> None:
+    parent, _, name = path.rpartition(".")
+    setattr(model.get_submodule(parent), name, layer)
 
 
 def _replace(model: Any, match: Match) -> None:
@@ -93,16 +113,19 @@ def _replace(model: Any, match: Match) -> None:
     # Some packages give every layer a bias, of zeros if it had none.
     if plain.bias is None and "bias" in match.parts and match.parts["bias"].read().any():
         raise ArgumentError(f"layer {printable(match.name)} has a bias, but by the config has none")
-    nbytes = sum(x.elements * x.bits // 8 for x in match.parts.values())
-    layer = QuantizedLinear(match.n, match.k, plain.bias, plain.weight.dtype, nbytes)
-    parent, _, name = match.path.rpartition(".")
-    setattr(model.get_submodule(parent), name, layer)
+    nbytes = sum(x.nbytes for x in match.parts.values())
+    _put(
+        model, match.path, QuantizedLinear(match.n, match.k, plain.bias, plain.weight.dtype, nbytes)
+    )
     if model.all_tied_weights_keys.pop(f"{match.path}.weight", None):  # It now has its own.
         model.config.tie_word_embeddings = False
 
 
-def _patterns(match: Match) -> Iterator[str]:
+def _patterns(match: Match | StoredExperts) -> Iterator[str]:
     """For the tensors that we read, by the ends of their names: transformers may rename them."""
+    if isinstance(match, StoredExperts):
+        yield r"(^|\.)experts\.(\d+\.|gate_up_proj|down_proj)"
+        return
     for name in (match.name, match.path):
         for part in match.parts:
             yield rf"(^|\.){re.escape(name.rpartition('.')[2])}\.{re.escape(part)}$"

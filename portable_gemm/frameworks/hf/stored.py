@@ -23,6 +23,10 @@ class Stored(NamedTuple):
     bits: int  # Of one element.
     read: Callable[[], Tensor]
 
+    @property
+    def nbytes(self) -> int:
+        return self.elements * self.bits // 8
+
 
 def is_quantised_part(part: str) -> bool:
     """Whether a tensor whose name ends so, and that is not the model's own, is codes or scales."""

@@ -43,6 +43,8 @@ def product_rule(name: str, given: Sequence[Any], refusal: str) -> Rule:
     """For an operator that has a reader."""
     if name.startswith("_scaled_mm"):
         return Rule(refusal, _scaled)
+    if "grouped" in name:
+        return Rule(refusal, _grouped)
     if "convolution" not in name:
         is_summed = name == "addbmm"
         count = _matrices("add" in name)
@@ -75,8 +77,8 @@ RULES: dict[str, Rule] = {
     "_addmm_activation": Rule("PyTorch fuses this product itself", _matrices(1), is_avoided=True),
     "_dyn_quant_matmul_4bit": Rule(_QUANTISED, _matrices(0)),
     **dict.fromkeys(
-        ("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"),
-        Rule("grouped products are not supported", _grouped),
+        ("_scaled_grouped_mm", "_scaled_grouped_mm_v2"),
+        Rule("scaled grouped products are not supported", _grouped),
     ),
 }
 for _name in ("_cudnn_rnn", "miopen_rnn"):

@@ -19,6 +19,7 @@ from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.scope import NATIVE_REASON, Scope
 from portable_gemm.frameworks.torch import (
     convolutions,
+    grouped,
     products,
     quantised,
     shortcuts,
@@ -37,7 +38,9 @@ from portable_gemm.frameworks.torch.scopes import in_force, is_own
 from portable_gemm.ops.pytorch.running import for_backward_pass
 from portable_gemm.runtime.selection import Choice
 
-READERS: dict[str, Callable[..., Reading | None]] = {**products.READERS, **quantised.READERS}
+READERS: dict[str, Callable[..., Reading | None]] = (
+    products.READERS | quantised.READERS | grouped.READERS
+)
 _CONVOLUTIONS = {"convolution": convolutions.forward, "convolution_backward": convolutions.backward}
 
 

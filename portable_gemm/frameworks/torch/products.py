@@ -20,15 +20,18 @@ class Reading(NamedTuple):
     dtype: Any  # Of the operator's result.
     is_1d: bool = False  # A convolution that was given a height of 1.
     before_rounding: Callable[[Tensor], Tensor] | None = None  # To a type that `gemm` cannot give.
+    is_transposed: bool = False
+    arranged: Callable[[Tensor], Tensor] | None = None  # Gives it the operator's strides.
 
     def as_operators(self, result: Tensor) -> Tensor:
         result = self.before_rounding(result) if self.before_rounding else result
         # Narrow integers wrap around in PyTorch, as they do in this conversion.
         result = result if result.dtype == self.dtype else result.to(self.dtype)
-        return result.squeeze(2) if self.is_1d else result
+        result = result.squeeze(2) if self.is_1d else result.mT if self.is_transposed else result
+        return self.arranged(result) if self.arranged else result
 
     def as_products(self, result: Tensor) -> Tensor:
-        return result.unsqueeze(2) if self.is_1d else result
+        return result.unsqueeze(2) if self.is_1d else result.mT if self.is_transposed else result
 
 
 def _product(a: Tensor, b: Tensor, axes: tuple[int, int]) -> Reading | None:

@@ -18,7 +18,7 @@ from portable_gemm.ops.attending import (
 )
 from portable_gemm.ops.pytorch.arguments import empty_like_view, symbolic_view
 from portable_gemm.ops.pytorch.attention_formula import gradients_by_formula
-from portable_gemm.ops.pytorch.entry import AUTOCAST_TYPES, is_seen_by_pytorch
+from portable_gemm.ops.pytorch.entry import autocast_first, is_seen_by_pytorch
 from portable_gemm.ops.pytorch.operators import LIBRARY
 from portable_gemm.ops.pytorch.running import choice_for, flushes_subnormals, pinned
 from portable_gemm.planning.attention import OPERANDS, Settings
@@ -37,7 +37,7 @@ def call(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
         if any(getattr(x, "requires_grad", False) and torch.is_grad_enabled() for x in arrays):
             raise ArgumentTypeError("for attention to give gradients, all arrays must be tensors")
         return attend(choice, arrays, request)
-    arrays = autocast(arrays)
+    arrays = autocast_first(arrays, 3)
     if not is_seen_by_pytorch(arrays):
         return attend(choice, arrays, request)
     if torch.autograd.forward_ad._current_level >= 0:
@@ -47,15 +47,6 @@ def call(choice: Choice, arrays: Sequence[Any], request: Request) -> Any:
     with pinned(choice):
         result, log_sums, _ = FORWARD(*arrays, *request.settings)
     return (result, log_sums) if request.written[1:] else result
-
-
-def autocast(arrays: Sequence[Any]) -> Sequence[Any]:
-    device = arrays[0].device.type
-    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
-        return arrays
-    dtype = torch.get_autocast_dtype(device)
-    cast = (x.to(dtype) if x is not None and x.dtype in AUTOCAST_TYPES else x for x in arrays[:3])
-    return (*cast, *arrays[3:])
 
 
 def run(written: tuple[str, ...], *given: Any) -> Any:

@@ -14,13 +14,17 @@ from portable_gemm.description.codings import PARTS
 from portable_gemm.description.epilogue import input_names
 from portable_gemm.description.expression import Expression, activation_expression
 from portable_gemm.errors import ArgumentError
-from portable_gemm.ops import convolution, product, product_sets
+from portable_gemm.ops import convolution, experts, grouped, product, product_sets
 from portable_gemm.ops.call import Operation
 from portable_gemm.ops.product_sets import SET
 from portable_gemm.ops.pytorch.bilinear import Bilinear, Convolutions, Matrices
 from portable_gemm.ops.pytorch.settings import from_text
 from portable_gemm.planning.coded import OPERANDS, part_names
+from portable_gemm.planning.experts import INPUTS as MOE_INPUTS
+from portable_gemm.planning.experts import MATRICES
+from portable_gemm.planning.experts import Settings as MoeSettings
 from portable_gemm.planning.extras import PAIRED_B, PAIRED_BIAS, extra_slots, is_pair
+from portable_gemm.planning.grouped import ENDS
 from portable_gemm.planning.options import Keywords, Options, parse_options
 from portable_gemm.planning.problem import BIAS, A, B, C
 from portable_gemm.planning.window import FORMS
@@ -80,6 +84,11 @@ class Definition(ABC):
     @property
     def expression(self) -> Expression:
         return self.options.epilogue or activation_expression(self.options.activation)
+
+    @property
+    def products(self) -> int:
+        """How many times it does the multiply-adds of one."""
+        return self.expression.totals
 
     def terms(self, values: Values) -> list[Term]:
         """Those whose arrays are present."""
@@ -176,11 +185,63 @@ class GemmPlanar(GemmArray):
         return [Application([real]), Application([imaginary])]
 
 
+class GemmGrouped(Definition):
+    def __init__(self, axis: str, **settings: Any) -> None:
+        self.axis, self.keywords = axis, Keywords(**settings)
+        self.options = parse_options(*self.keywords)
+
+    def run(self, choice: Choice, values: Values) -> Any:
+        return grouped.multiply_groups(self.axis, choice, values, self.keywords)
+
+    def operation(self, values: Values) -> Operation:
+        return grouped.Grouped(self.options, self.axis)
+
+    def applications(self, values: Values) -> list[Application]:
+        ((totals, inputs),) = super().applications(values)
+        return [
+            Application([[x for x in terms if ENDS not in x.slots] for terms in totals], inputs)
+        ]
+
+    def operand_slots(self, values: Values) -> set[int]:
+        return super().operand_slots(values) | {ENDS}
+
+
+class Moe(Definition):
+    """It is traced only where no gradient is needed. Otherwise `experts.py` takes it apart."""
+
+    products = 1
+
+    def __init__(self, epilogue: Expression, encodings: Any = (), precision: Any = None) -> None:
+        self.settings = MoeSettings(epilogue, encodings or (None,) * len(MATRICES), precision)
+        self.options = Options(precision=precision, epilogue=epilogue)
+
+    def run(self, choice: Choice, values: Values) -> Any:
+        return experts.mix(choice, values, self.settings)
+
+    def operation(self, values: Values) -> Operation:
+        return experts.Mixture(self.settings)
+
+    def applications(self, values: Values) -> list[Application]:
+        return [Application([[Term(1, (A, slot))] for slot, _ in enumerate(MATRICES, B)])]
+
+    def bilinear(self, multiply: Any) -> Bilinear:
+        raise ArgumentError("this graph was traced where moe needed no gradients; trace it anew")
+
+    def put_together(self, values: Values) -> list[Any]:
+        whole, parts = list(values[: len(MOE_INPUTS)]), iter(values[len(MOE_INPUTS) :])
+        for slot, encoding in enumerate(self.settings.encodings, B):
+            arrays = values[slot], *itertools.islice(parts, len(PARTS))
+            whole[slot] = Quantized.holding(encoding, arrays) if encoding else values[slot]
+        return whole
+
+
 DEFINITIONS: dict[str, Callable[..., Definition]] = {
     "gemm": Gemm,
     **{form: functools.partial(Convolution, form=form) for form in FORMS},
     "gemm_array": GemmArray,
     "gemm_planar": GemmPlanar,
+    **{name: functools.partial(GemmGrouped, axis) for axis, name in grouped.OPERATORS.items()},
+    "moe": Moe,
 }
 
 

@@ -30,7 +30,7 @@ def call(name: str, choice: Choice, given: Values, settings: Any, autocasts: boo
         return definition.run(choice, given)
     outs = [values[slot] for slot in definition.operation(values).outputs]
     has_outs = any(out is not None for out in outs)
-    if has_outs and _needs_gradient(values):
+    if has_outs and needs_gradient(values):
         raise ArgumentError("out= cannot record gradients; leave it out, or use torch.no_grad()")
     if autocasts and not has_outs:
         values = _autocast(definition, values)
@@ -66,10 +66,10 @@ def _suits_an_operator(definition: Definition, values: Values) -> bool:
 
 
 def is_seen_by_pytorch(values: Values) -> bool:
-    return _needs_gradient(values) or _is_traced_or_transformed()
+    return needs_gradient(values) or _is_traced_or_transformed()
 
 
-def _needs_gradient(values: Values) -> bool:
+def needs_gradient(values: Values) -> bool:
     tensors = [x for x in values if isinstance(x, Tensor)]
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         return True
@@ -98,6 +98,18 @@ def _autocast(definition: Definition, values: Values) -> list[Any]:
         for slot in term.slots:
             cast[slot] = cast[slot].to(dtype) if cast[slot].dtype in changed else cast[slot]
     return cast
+
+
+def autocast_first(arrays: Sequence[Any], count: int) -> Sequence[Any]:
+    """With so many of the first cast, if autocast is on."""
+    device = arrays[0].device.type
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return arrays
+    dtype = torch.get_autocast_dtype(device)
+    cast = (
+        x.to(dtype) if getattr(x, "dtype", None) in AUTOCAST_TYPES else x for x in arrays[:count]
+    )
+    return (*cast, *arrays[count:])
 
 
 def _for_outs(settings: dict[str, Any], outs: Sequence[Any]) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from portable_gemm.ops.call import SCALAR_NAMES, each_result
 from portable_gemm.ops.pytorch import arguments
 from portable_gemm.ops.pytorch.arguments import Arguments, as_arguments, tensor_slots, values_of
 from portable_gemm.ops.pytorch.batching import batched
-from portable_gemm.ops.pytorch.definitions import DEFINITIONS, Values, defined
+from portable_gemm.ops.pytorch.definitions import DEFINITIONS, GemmGrouped, Values, defined
 from portable_gemm.ops.pytorch.derivatives import Derivatives
+from portable_gemm.ops.pytorch.grouped import GroupedDerivatives
 from portable_gemm.ops.pytorch.running import choice_for, for_backward_pass, pinned
 from portable_gemm.ops.pytorch.settings import as_text
 
@@ -78,7 +79,9 @@ def _remember(ctx: Any, name: str, given: Arguments) -> list[Tensor]:
 
 def _derivatives(ctx: Any, tensors: Sequence[Tensor]) -> Derivatives:
     values = values_of(tensors, ctx.given.numbers, ctx.given.slots)
-    return Derivatives(defined(ctx.name, ctx.given.settings), values, apply)
+    if isinstance(definition := defined(ctx.name, ctx.given.settings), GemmGrouped):
+        return GroupedDerivatives(definition, values, apply)
+    return Derivatives(definition, values, apply)
 
 
 def _gradients(ctx: Any, of_results: Sequence[Tensor], needed: Sequence[bool]) -> list[Any]:

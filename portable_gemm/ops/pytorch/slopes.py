@@ -79,6 +79,7 @@ class Slopes:
             known[name] = rule.value(*given)
             slopes = rule.slopes(known[name], *given) if rule.slopes else ()
             self._slopes.append((name, list(zip(operands, slopes, strict=False))))
+        self.results = [*map(value, expression.results)]
 
     def tangents(self, of_arguments: Sequence[Any]) -> list[Any]:
         """Those of the results. None stands for zeros, in both."""

@@ -7,7 +7,6 @@ from portable_gemm.frameworks.hf.readers import awq, compressed, fp8, gptq, mode
 from portable_gemm.frameworks.hf.readers.common import Config, Reader, Weights
 from portable_gemm.frameworks.hf.stored import StoredLayer
 
-NO_EXPERTS = "quantised experts are not supported; only linear layers are"
 # Each checks a config, and gives a reader for each scheme in it.
 METHODS: dict[str, Callable[[Config], list[Reader]]] = {
     "gptq": gptq.readers,
@@ -16,6 +15,7 @@ METHODS: dict[str, Callable[[Config], list[Reader]]] = {
     "fp8": fp8.readers,
     "modelopt": modelopt.readers,
     "bitsandbytes": nf4.readers,
+    "mxfp4": lambda _: [],  # It is only for stacked experts.
 }
 # These say how to round activations or the cache, which we leave in the model's type.
 _UNUSED = {
@@ -26,8 +26,6 @@ _UNUSED = {
 
 def readers_for(config: Config) -> list[Reader]:
     method = config.get("quant_method")
-    if method == "mxfp4":
-        raise ArgumentError(f"the method mxfp4 is for stacked experts, and {NO_EXPERTS}")
     if not isinstance(method, str) or method.lower() not in METHODS:
         raise unknown_name("quant_method", method, METHODS)
     return METHODS[method.lower()](config)
@@ -35,7 +33,7 @@ def readers_for(config: Config) -> list[Reader]:
 
 def read_layer(readers: list[Reader], fresh: Callable[[], StoredLayer]) -> Weights:
     """By the scheme that the tensors fit, which spares matching the config's patterns of names."""
-    faults = []
+    faults = [] if readers else ["its method is only for experts"]
     for reader in readers:
         try:
             weights = reader(layer := fresh())

@@ -75,8 +75,10 @@ def from_unsigned(bits: int, codes: Tensor, scales: Tensor, zeros: Tensor, block
 def scales_of(layer: StoredLayer, part: str, shape: tuple[int, int]) -> Tensor:
     """Floats, or else bytes that are the exponents of powers of two."""
     scales = layer.take(part, dict.fromkeys((*FLOATS, *_EXPONENTS)), shape)
-    if scales.dtype in FLOATS:
-        return scales
+    return scales if scales.dtype in FLOATS else powers_of_two(scales)
+
+
+def powers_of_two(scales: Tensor) -> Tensor:
     powers = [*(2.0**power for power in range(-127, 128)), torch.nan]
     table = torch.tensor(powers, dtype=torch.float32, device=scales.device)
     return table[scales.view(torch.uint8).long()]

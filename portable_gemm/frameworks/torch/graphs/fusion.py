@@ -11,7 +11,7 @@ from portable_gemm.description.expression import Expression
 from portable_gemm.description.tracing import activate, epilogue
 from portable_gemm.description.typing_rules import ACTIVATIONS
 from portable_gemm.frameworks.torch.attention import encoder_layer
-from portable_gemm.frameworks.torch.graphs import gradients, pointwise, quantised
+from portable_gemm.frameworks.torch.graphs import gradients, grouped, pointwise, quantised
 from portable_gemm.frameworks.torch.graphs.nodes import (
     CASTS,
     Builder,
@@ -29,10 +29,11 @@ from portable_gemm.ops.pytorch.settings import as_text
 
 # Inductor and PyTorch keep a gated linear unit whole, which would hide its pair.
 DECOMPOSITIONS = get_decompositions([aten.glu]) | {gradients.BACKWARD: gradients.taken_apart}
-DECOMPOSITIONS |= quantised.DECOMPOSITIONS | encoder_layer.DECOMPOSITIONS
+DECOMPOSITIONS |= quantised.DECOMPOSITIONS | grouped.DECOMPOSITIONS | encoder_layer.DECOMPOSITIONS
 
 
 def fuse(graph: Graph, layouts: Layouts) -> None:
+    grouped.adopt_grouped(graph)
     quantised.adopt_quantised(graph, Builder(graph))
     for product in filter(None, map(read_product, list(graph.nodes))):
         split_in_two(product, Builder(graph))

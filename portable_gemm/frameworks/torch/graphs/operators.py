@@ -41,7 +41,7 @@ def _run(name: str, tensors: Any, numbers: Any, slots: str, settings: str) -> li
     results = each_result(definition.run(choice, values))
     for scope in scopes:
         count = Product(name, tuple(definition.put_together(values)), {}).multiply_adds(results[0])
-        scope.coverage.count(count * definition.expression.totals)
+        scope.coverage.count(count * definition.products)
     return list(results)
 
 
