@@ -42,10 +42,12 @@ PG_DEVICE void produce(const Arguments& args) {
     const PatchLoader<P, P::A, decltype(args.patches)> a(args.a_maps[0], args.patches, work.m, args.m);
 #else
     const TileLoader<P, P::A, P::CLUSTER_N> a(args.a_maps, args.a.strides, work, work.m,
-                                              P::CUT == ALONG_M ? NO_EDGE : args.m, rank_n, FIRST_ROW << rank_m);
+                                              P::CUT == ALONG_M ? NO_EDGE : args.m, rank_n,
+                                              FIRST_ROW << rank_m);
 #endif
     const TileLoader<P, P::B, P::CLUSTER_M> b(args.b_maps, args.b.strides, work, work.n,
-                                              P::CUT == ALONG_N ? NO_EDGE : args.n, rank_m, same_columns);
+                                              P::CUT == ALONG_N ? NO_EDGE : args.n, rank_m,
+                                              same_columns);
     PG_ROLLED for (s32 k = work.k; k < k_end; k += P::TILE_K, ring.advance()) {
       wait_for_phase(Barriers<P>::empty(ring.stage), ring.lap ^ 1);  // The first lap does not wait.
       arrive_and_expect(Barriers<P>::full(ring.stage), LOADS_A * a.bytes + b.bytes);

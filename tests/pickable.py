@@ -23,6 +23,7 @@ from portable_gemm.planning.candidates import (
     warp_kernels,
 )
 from portable_gemm.planning.coded_tiles import coded_kernels
+from portable_gemm.planning.cost import Model
 from portable_gemm.planning.occupancy import CONSUMER_REGISTERS, most_registers, usual_registers
 from portable_gemm.planning.pickable import (
     base_kernels,
@@ -30,6 +31,7 @@ from portable_gemm.planning.pickable import (
     each_tile_once,
     pickable_specialised_kernels,
 )
+from portable_gemm.planning.portfolio import with_round_tiles
 from portable_gemm.planning.tiles import (
     GROUP_WIDTHS,
     TALL_WIDTHS,
@@ -71,6 +73,22 @@ def pickable_quantised_kernels(target: Target) -> Iterator[Kernel]:
         for pipeline in ("warp", "specialised"):
             own = [kernel for kernel in schedules if kernel.pipeline == pipeline]
             yield from sorted(own, key=lambda kernel: _spare_registers(schedules[kernel]))[:2]
+
+
+def tightest_grouped(base, cut, target):
+    """Of the kernels that a grouped product or an array can get, those that take most registers."""
+    if base.b_coding:
+        kernels = coded_kernels(base, target)
+    else:
+        kernels = (cut == "m" and specialised_kernels(base, target)) or warp_kernels(base, target)
+    schedules = [fit(x, target) for x in with_round_tiles(Model(kernels, target)).kernels]
+
+    def taken(schedule):
+        if base.b_coding:
+            return -_spare_registers(schedule)
+        return schedule.sums_per_lane if schedule.specialised else usual_registers(schedule)
+
+    return sorted(schedules, key=taken)[-2:]
 
 
 def _spare_registers(schedule):

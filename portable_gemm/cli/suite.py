@@ -8,7 +8,7 @@ import typer
 
 from portable_gemm.cli.common import CHECK_FAILED, BackendOption, TargetOption
 from portable_gemm.runtime.selection import current_choice, locate, use
-from portable_gemm.suite import attention
+from portable_gemm.suite import attention, grouped
 from portable_gemm.suite.cases import builtin_cases, read_cases
 from portable_gemm.suite.flags import parse_flags
 from portable_gemm.suite.results import AnyCase
@@ -34,6 +34,6 @@ def suite(
     with use(backend, target):
         location = locate(current_choice())
         chosen: list[AnyCase] = [*(read_cases(cases) if cases else builtin_cases(location.target))]
-        chosen += () if cases else attention.CASES
+        chosen += () if cases else (*attention.CASES, *grouped.CASES)
         if not run_suite(chosen, location, flags, os.environ):
             raise typer.Exit(CHECK_FAILED)

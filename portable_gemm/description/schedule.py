@@ -287,7 +287,7 @@ class Schedule:
         least = least_lean_access(self.kernel)
         return (
             self.instruction.op_class != "simt"
-            and self.kernel.kind in ("plain", "convolution")
+            and self.kernel.kind != "planar"
             and self.element.size == 2
             and all(count * operand.type.size >= least for count, operand in operands)
         )

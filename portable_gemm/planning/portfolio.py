@@ -36,13 +36,13 @@ def fastest(model: Model, size: Size, slices: int | None, most_rows: int = TALL)
     if size.batches == 1 and 0 < size.m <= TALL and len(model.kernels) > MOST_KERNELS:
         layer = size._replace(m=size.m > SHORT, n=-(-size.n // 8) * 8, k=_coarse(size.k))
         return _portfolio(model, layer, slices, most_rows)[planned_alike(size.m)[-1]].to_run
-    model = _with_round_tiles(model)
+    model = with_round_tiles(model)
     return _pick(model, int(_times(model, size, slices).argmin())).to_run
 
 
 def fastest_for_groups(model: Model, usual: Size) -> Kernel:
     """The groups are uneven, so a tile that just fits the usual one is no gain."""
-    model, rows = _with_round_tiles(model), np.ceil(usual.m * UNEVENNESS)[:, None]
+    model, rows = with_round_tiles(model), np.ceil(usual.m * UNEVENNESS)[:, None]
     return model.kernels[int(_times(model, usual._replace(m=rows), 1).sum(0).argmin())]
 
 
@@ -84,7 +84,7 @@ def _pick(model: Model, column: int) -> Pick:
 
 
 @functools.lru_cache(maxsize=512)
-def _with_round_tiles(model: Model) -> Model:
+def with_round_tiles(model: Model) -> Model:
     """Batches change in more sizes than their rows, so they keep to few kernels in this way."""
 
     def is_round(kernel: Kernel) -> bool:

@@ -49,10 +49,15 @@ def kernel_for(problems: Sequence[Problem], options: Options, target: Target) ->
     base, size = _base_for(lead, options), lead.size
     traits = _traits(lead, size, options.split_k, target)
     model = _model(base, allowances(base, problems), traits, target)
-    if lead.groups:
+    if base.kind == "array":  # Its entries are as groups are.
+        count = sum(each.batches for each in problems if not each.is_empty)
+        rows = sum(each.m * each.batches for each in problems)
+        size = size._replace(
+            m=ceil_div(rows, max(1, count)), batches=count * (options.split_k or 1)
+        )
+    if lead.groups or base.kind == "array":
         return fastest_for_groups(model, size)
-    slices = options.split_k or (1 if base.kind == "array" else None)
-    return fastest(model, size._replace(batches=size.batches * len(problems)), slices)
+    return fastest(model, size, options.split_k)
 
 
 def tuned_choice(

@@ -1,9 +1,8 @@
 """The cases that are attention, each checked on random values against the formula in float64."""
 
-import zlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,19 +14,16 @@ from portable_gemm.ops.attending import GRADIENTS, RESULTS, Request, attend
 from portable_gemm.planning.attention import Settings
 from portable_gemm.planning.attention_shapes import INPUTS
 from portable_gemm.planning.attention_tiles import tile_width, tiles_for
-from portable_gemm.runtime.selection import current_choice, locate
-from portable_gemm.suite.reference import without_subnormals
+from portable_gemm.runtime.selection import current_choice
+from portable_gemm.suite.operations import Array, OperationCase
 
-Array = np.ndarray[Any, Any]
 BATCH, KEY_HEADS, PAGE = 2, 2, 16
-ROUNDINGS = 4  # Errors of one rounding each, as a share of the largest element.
-SUM_ERROR = 1e-5
 _PLAIN, _CAUSAL = Settings(), Settings(causal=True)
 _WINDOW = Settings(causal=True, window=70, softcap=5.0)
 
 
 @dataclass(frozen=True)
-class AttentionCase:
+class AttentionCase(OperationCase):
     """`arrays` names the optional ones that it has, and `group` heads share each head of keys."""
 
     name: str
@@ -39,8 +35,7 @@ class AttentionCase:
     arrays: tuple[str, ...] = ()
     group: int = 1
     has_gradients: bool = False
-    file: str = __name__
-    line: int = 0
+    padding: int = 0  # The keys at the start that its mask hides.
 
     def instruction(self, target: Target) -> Instruction:
         width = tile_width(self.width)
@@ -48,43 +43,30 @@ class AttentionCase:
         layout = layout_of(variant, tiles_for(variant, self.queries, target), target)
         return layout.products["Scores"].given.instruction
 
+    def outcomes(self, random: np.random.Generator) -> Iterator[tuple[str, Array, Array]]:
+        arrays = _drawn(self, random)
+        names = "the result", *(f"the gradient of {x}" for x in "qkv")
+        return zip(names, _run(self, arrays), _formula(self, arrays), strict=False)
+
 
 CASES = (
     AttentionCase("attention.f16_causal_64", F16, 150, 170, 64, _CAUSAL),
     AttentionCase("attention.f16_ragged_128", F16, 70, 133, 123),
     AttentionCase("attention.f16_window_sinks_256", F16, 20, 130, 256, _WINDOW, ("sinks",)),
     AttentionCase("attention.bf16_masked", BF16, 37, 90, 32, arrays=("mask",), group=2),
+    AttentionCase("attention.f16_long_mask", F16, 70, 600, 64, arrays=("mask",), padding=200),
     AttentionCase("attention.f32_lengths", F32, 37, 90, 32, _CAUSAL, ("lengths",)),
     AttentionCase("attention.f16_paged", F16, 1, 512, 128, _CAUSAL, ("lengths", "block_table"), 4),
     AttentionCase("attention.f16_gradients", F16, 70, 90, 64, _CAUSAL, group=2, has_gradients=True),
 )
 
 
-def failures(case: AttentionCase, seed: int) -> list[str]:
-    arrays = _drawn(case, np.random.default_rng([seed, zlib.crc32(case.name.encode())]))
-    share = ROUNDINGS * 2.0**-case.element.mantissa_bits + SUM_ERROR
-    share += case.instruction(locate(current_choice()).target).tolerance
-    found, names = [], ("the result", *(f"the gradient of {name}" for name in "qkv"))
-    for got, wanted, name in zip(_run(case, arrays), _formula(case, arrays), names, strict=False):
-        wrong = ~(abs(got.astype(float) - wanted) <= (bound := share * abs(wanted).max()))
-        if wrong.any():
-            first = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-            found.append(
-                f"In {name}, {wrong.sum():,} of {wrong.size:,} "
-                f"elements are wrong. The first is at {first}: expected {wanted[first]} within "
-                f"{bound:.3g}, got {got[first]}."
-            )
-    return found
-
-
 def _drawn(case: AttentionCase, random: np.random.Generator) -> dict[str, Array]:
     heads, pages = KEY_HEADS * case.group, case.keys // PAGE
-
-    def normal(*shape: int) -> Array:
-        return np.asarray(without_subnormals(random.standard_normal(shape)), case.element.dtype)
-
+    normal = functools.partial(case.normal, random)
     optional = {
-        "mask": random.random((BATCH, 1, case.queries, case.keys)) < 0.7,
+        "mask": random.random((BATCH, 1, case.queries, case.keys))
+        < 0.7 * (np.arange(case.keys) >= case.padding),
         "sinks": normal(heads) + 3,
         "lengths": random.integers(case.keys // 2, case.keys, BATCH, np.int32),
         "block_table": random.permutation(BATCH * pages).reshape(BATCH, pages),

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from portable_gemm.suite.attention import AttentionCase
 from portable_gemm.suite.cases import Case
+from portable_gemm.suite.operations import OperationCase
 
-AnyCase = Case | AttentionCase
+AnyCase = Case | OperationCase
 
 
 @dataclass

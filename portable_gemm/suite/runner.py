@@ -12,7 +12,7 @@ from portable_gemm.errors import Error, UnsupportedError
 from portable_gemm.files import require_writable, write_output
 from portable_gemm.ops.parallel import started
 from portable_gemm.runtime.selection import Location
-from portable_gemm.suite import attention, check
+from portable_gemm.suite import check
 from portable_gemm.suite.cases import Case
 from portable_gemm.suite.console import Console
 from portable_gemm.suite.flags import Flags
@@ -106,7 +106,7 @@ def _run_tests(
 
 
 def _prepare(case: AnyCase) -> None:
-    """Attention's cases are too few to gain from compiling ahead."""
+    """The other cases are too few to gain from compiling ahead."""
     if isinstance(case, Case):
         check.prepare(case)
 
@@ -124,7 +124,7 @@ def run_test(test: Test, target: Target, prepared: Callable[[], None], seed: int
     try:
         prepared()
         test.failures = (
-            check.failures(case, seed) if isinstance(case, Case) else attention.failures(case, seed)
+            check.failures(case, seed) if isinstance(case, Case) else case.failures(seed)
         )
     except Error as error:
         test.failures = [str(error)]

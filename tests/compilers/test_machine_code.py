@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from choices import LEAST_FILLING, launch_for
-from pickable import pickable_kernels, pickable_quantised_kernels
+from pickable import pickable_kernels, pickable_quantised_kernels, tightest_grouped
 from support import ALL_TARGETS, BF16, ROOT, kernel
 
 import portable_gemm as pg
@@ -26,6 +26,7 @@ from portable_gemm.lowering.attention import (
 )
 from portable_gemm.lowering.attention_layout import Variant, layout_of
 from portable_gemm.lowering.attention_pipeline import lower_pipeline
+from portable_gemm.lowering.groups import lower_experts, lower_shares
 from portable_gemm.lowering.source import (
     REPACK_ROWS,
     lower_conversion,
@@ -36,6 +37,7 @@ from portable_gemm.lowering.source import (
     lower_send,
 )
 from portable_gemm.ops.convolution import Settings, find_convolution
+from portable_gemm.ops.experts import swiglu
 from portable_gemm.ops.extras import with_extras
 from portable_gemm.planning.attention_tiles import pipeline_tiles, tiles_for
 from portable_gemm.planning.depthwise import Strip, lower_depthwise
@@ -269,6 +271,42 @@ def test_the_kernel_that_decodes_to_scratch_memory(tmp_path, target):
         if element.is_float and element.bits > 8:
             program = lower_decoding(schedule.target, coding, element, True)
             assert Built(program, tmp_path).resources[1:] == (0, 0), coding
+
+
+GROUPED_FORMS = {  # What sets the kernel apart, and the axis that is cut.
+    "plain": ({}, "m"),
+    "pair": ({"pair": True, "epilogue": swiglu}, "m"),
+    "for a": ({"b": "f16:row"}, "m"),
+    "for b": ({"a": "f16:column", "b": "f16:row"}, "k"),
+    "array": ({"kind": "array"}, ""),
+    "mxfp4": ({"b_coding": "mxfp4 scales=e8m0 block=1x32 run=2"}, "m"),
+}
+
+
+@pytest.mark.parametrize(
+    "target, name",
+    [
+        pytest.param(target, name, marks=[pytest.mark.slow] * (target not in SAMPLED[i : i + 1]))
+        for target in TARGETS
+        for i, name in enumerate(GROUPED_FORMS)
+    ],
+)
+def test_the_tightest_grouped_kernels(tmp_path, target, name):
+    (changes, cut), target = GROUPED_FORMS[name], find_target(target)
+    for schedule in tightest_grouped(kernel(**changes), cut, target):
+        own = "n" if cut == "m" and schedule.swapped else cut
+        built = Built(lower_gemm(schedule, cut=own), tmp_path)
+        assert built.holds_instruction_of(schedule), schedule.kernel
+        assert built.resources[1:] == (0, 0), schedule.kernel
+        assert "Potential Performance Loss" not in built.log, schedule.kernel
+
+
+@pytest.mark.parametrize("target", ["gfx928", pytest.param("sm70", marks=pytest.mark.slow)])
+def test_the_kernels_round_grouped_products(tmp_path, target):
+    target, types = find_target(target), {"Index": S32, "Token": F16, "Row": F32, "Weight": F32}
+    steps = (lower_experts(step, target, 8, **types) for step in ("sort", "gather", "mix"))
+    for program in (lower_shares(S32, F16, target), *steps):
+        assert Built(program, tmp_path).resources[1:] == (0, 0)
 
 
 ATTENTION_VARIANTS = {

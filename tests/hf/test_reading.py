@@ -183,7 +183,7 @@ def test_no_weight_is_ever_made_in_floats(load, torch, tmp_path):
 CONFIG_FAULTS = {
     "unknown quant_method 'hqq'": {"quant_method": "hqq"},
     "unknown quant_method None": {"bits": 4},
-    "experts are not supported": {"quant_method": "mxfp4"},
+    "its method is only for experts": {"quant_method": "mxfp4"},
     "bits is 3; supported: 4, 8": GPTQ | {"bits": 3},
     "checkpoint_format is 'marlin'": GPTQ | {"checkpoint_format": "marlin"},
     "group_size must be at least 1": GPTQ | {"group_size": 0},
@@ -232,13 +232,6 @@ def test_what_does_not_fit_is_refused(load, tmp_path):
 def test_codes_that_the_config_does_not_mention_are_refused(load, tmp_path):
     write(tmp_path, None, {DOWN: gptq})
     with pytest.raises(pg.Error, match=f"{DOWN}.qweight.* no quantization_config"):
-        load(tmp_path)
-
-
-def test_stacked_experts_are_refused(load, tmp_path):
-    name = "model.layers.0.block_sparse_moe.experts.0.w1"
-    write(tmp_path, FP8, {name: fp8}, tiny("MixtralForCausalLM", num_local_experts=2))
-    with pytest.raises(pg.Error, match=f"{name} is quantised, but quantised experts"):
         load(tmp_path)
 
 

@@ -13,7 +13,7 @@ from portable_gemm.description.target import find_target
 from portable_gemm.runtime.hip import adapt_target
 from portable_gemm.runtime.hip_api import read_properties
 from portable_gemm.runtime.interface import Device
-from portable_gemm.suite import attention
+from portable_gemm.suite import attention, grouped
 from portable_gemm.suite.cases import builtin_cases
 
 TOOLCHAIN, SLOW = pytest.mark.toolchain, pytest.mark.slow
@@ -58,7 +58,8 @@ def test_the_whole_suite(request, tmp_path, toolkit, target):
     done = cli("suite", f"--gtest_output=json:{tmp_path}/report.json", **variables)
     report = json.loads((tmp_path / "report.json").read_text())
     assert (done.returncode, report["failures"], report["target"]) == (0, 0, target)
-    assert report["tests"] == len(builtin_cases(find_target(target))) + len(attention.CASES)
+    cases = *builtin_cases(find_target(target)), *attention.CASES, *grouped.CASES
+    assert report["tests"] == len(cases)
     assert report["skipped"] == (ROOT / "tests/suite/skips.txt").read_text().split().count(target)
 
 

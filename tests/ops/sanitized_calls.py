@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import cupy
 from attention_problems import drawn, long_mask
+from grouped_problems import drawn_mixture, drawn_product
 from support import whole
 
 import portable_gemm as pg
@@ -74,6 +75,15 @@ def attention():
                 attend(current_choice(), arrays, request._replace(written=GRADIENTS))
 
 
+def experts():
+    for target, seed in itertools.product(("sm75", "sm90"), range(4)):
+        with pg.use("cuda", target):
+            given, bias = drawn_product(seed)
+            pg.gemm_grouped(*given, bias=bias)
+            given, keywords = drawn_mixture(seed)
+            pg.moe(*given, **keywords)
+
+
 def run_planted():
     compile_program = CudaRuntime.compile
 
@@ -109,3 +119,4 @@ if __name__ == "__main__":
         convolutions()
         decoding()
     attention()
+    experts()

@@ -19,7 +19,21 @@ AS_F16 = {"a": "bf16:row", "b": "bf16:column", "c": "f32:row", "precision": "f16
 SPLIT = {"split_k_mode": "parallel_serial"}
 CODED = {"b_coding": "int4 scales=f32 block=1x0 run=2", "swap_operands": True}
 HOPPER_CODED = CODED | HOPPER | {"threadblock": (128, 64, 128), "warp": (64, 64, 128)}
-# A target, and what sets the kernel apart.
+
+
+def is_attention_right():
+    q, k, v = (normal(1, 4, x, 64, dtype=np.float16, seed=x) for x in (120, 601, 601))
+    return np.allclose(pg.attention(q, k, v), formula(q, k, v)[0], atol=2e-3)
+
+
+def are_groups_right():
+    """There are so many that several warps list them."""
+    a, b = whole(140, 32, seed=1), whole(70, 16, 32).swapaxes(1, 2)
+    got = pg.gemm_grouped(a, b, np.arange(2, 142, 2))
+    return np.array_equal(got, product(a.reshape(70, 2, 32), b).reshape(140, 16))
+
+
+# A target, and what sets the kernel apart, or a check of its own.
 KERNELS = {
     "warp": ("gfx928", {}),
     "one stage": ("gfx928", {"stages": 1}),
@@ -38,7 +52,8 @@ KERNELS = {
     "decoding": ("sm90", CODED | {"threadblock": (64, 16, 256), "warp": (32, 16, 128)}),
     "long turns": ("sm90", HOPPER_CODED | {"stages": 8}),
     "hopper decoding": ("sm90", HOPPER_CODED),
-    "attention": ("sm90", None),
+    "attention": ("sm90", is_attention_right),
+    "groups": ("sm90", are_groups_right),
 }
 
 
@@ -86,6 +101,8 @@ CALLS = {
         ("wait_for_multiplies", "hopper decoding"),
         ("release", "hopper decoding"),
     ],
+    "portable_gemm/device/tiles/groups.h": [("wait_for_earlier_kernels", "groups")],
+    "portable_gemm/device/tiles/scan.h": [("block_barrier", "groups")] * 2,
     "portable_gemm/device/tiles/warp_store.h": [("block_barrier", "warp")] * 2,
     "portable_gemm/device/decoders/row_scaled.h": [("block_barrier", "scaled")] * 2,
     "portable_gemm/device/tiles/slices.h": [
@@ -154,20 +171,17 @@ def calls_in(path):
     return text, list(SYNCHRONISING.finditer(code))
 
 
-def is_attention_right():
-    q, k, v = (normal(1, 4, x, 64, dtype=np.float16, seed=x) for x in (120, 601, 601))
-    wanted = formula(q, k, v)[0]
+def is_right(changes):
+    """In both orders of waves."""
     for reverse in (False, True):
         with watching(reverse_waves=reverse, check_fences=True):
-            if not np.allclose(pg.attention(q, k, v), wanted, atol=2e-3):
+            if not (changes() if callable(changes) else is_product_right(changes)):
                 return False
     return True
 
 
-def is_right(changes):
-    """In both orders of waves. With so few processors, each resident block walks several tiles."""
-    if changes is None:
-        return is_attention_right()
+def is_product_right(changes):
+    """With so few processors, each resident block walks several tiles."""
     chosen = kernel(**changes)
     dtype = {"tf32x3": np.float32, "f16": ml_dtypes.bfloat16}.get(chosen.precision, np.float16)
     k = max(320, 160 * chosen.stages * (chosen.stages > 3))  # So that it goes round the ring.
@@ -175,18 +189,13 @@ def is_right(changes):
     if chosen.precision == "f16":  # One warp's sums overflow at first, and the others' do not.
         a[150, 200] = 2**16
     settings = {"kernel": chosen, "split_k": 2 if chosen.split_k_mode else None}
-    for reverse in (False, True):
-        with watching(reverse_waves=reverse, check_fences=True):
-            if chosen.kind == "planar":
-                got = pg.gemm_planar((a, a), (b, 0 * b), **settings)[1]
-            elif chosen.b_coding:
-                q = pg.Quantized("int4", b.T + 8, np.ones(384))
-                got = pg.gemm(a, q.T, **settings)
-            else:
-                got = pg.gemm(a, b, **settings)
-        if not np.array_equal(got, product(a, b)):
-            return False
-    return True
+    if chosen.kind == "planar":
+        got = pg.gemm_planar((a, a), (b, 0 * b), **settings)[1]
+    elif chosen.b_coding:
+        got = pg.gemm(a, pg.Quantized("int4", b.T + 8, np.ones(384)).T, **settings)
+    else:
+        got = pg.gemm(a, b, **settings)
+    return np.array_equal(got, product(a, b))
 
 
 def is_noticed(name, right, wrong):

@@ -11,7 +11,7 @@ from portable_gemm.description.fitting import fit
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.runtime.selection import current_choice, locate
-from portable_gemm.suite import attention, calls, check
+from portable_gemm.suite import attention, calls, check, grouped
 from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
 
 THE_85 = read_cases(CASE_FILES[0])
@@ -61,15 +61,33 @@ def test_every_case_on_the_card(command, target):
     cases = builtin_cases(find_target(target))
     status, output, _ = command("suite", "--backend=cuda", "--target", target, "--gtest_brief")
     assert status == 0, output
-    passed = len(cases) - len(skipped(cases, target)) + len(attention.CASES)
+    passed = len(cases) - len(skipped(cases, target)) + len(attention.CASES + grouped.CASES)
     assert f"[  PASSED  ] {passed} tests." in output
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ALL_TARGETS)
-def test_attentions_cases(command, target):
-    status, output, _ = command("suite", "--target", target, "--gtest_filter=*attention.*")
-    assert status == 0 and f"[  PASSED  ] {len(attention.CASES)} tests." in output, output
+@pytest.mark.parametrize(
+    "name, cases", [("attention", attention.CASES), ("grouped", grouped.CASES)]
+)
+def test_the_other_operations_cases(command, target, name, cases):
+    status, output, _ = command("suite", "--target", target, f"--gtest_filter=*{name}.*")
+    assert status == 0 and f"[  PASSED  ] {len(cases)} tests." in output, output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "case, right, wrong, message",
+    [
+        ("f16_few_rows", "work.inner_batch = share.group;", "", "In the result"),
+        ("f16_gradient", "work.k = share.first;", "", "In the gradient"),
+        ("f16_experts", "weights[i / RUN] *", "", "In the result"),
+    ],
+)
+def test_a_grouped_cases_faults(command, case, right, wrong, message):
+    with planted("gfx928", right, wrong):
+        status, output, _ = command("suite", f"--gtest_filter=*grouped.{case}")
+    assert status == 1 and message in output
 
 
 @pytest.mark.parametrize(

@@ -55,27 +55,6 @@ struct WholeBlock {
   }
 };
 
-// In an array, each problem has an entry of the table, which says where its share of the work
-// starts. Where the launch has matrices of its own, they are arrays of addresses, one for each
-// problem.
-PG_DEVICE Arguments problem_at(const Arguments& launch, s64 index) {
-  if constexpr (!Product::IS_ARRAY) return launch;
-  s64 low = 0;
-  for (s64 high = launch.outer_batches; high - low > 1;) {
-    const s64 middle = (low + high) / 2;
-    (launch.table[middle].first_work <= index ? low : high) = middle;
-  }
-  PG_WATCH_GLOBAL(&launch.table[low].end_work, 8, false);
-  Arguments args = launch.table[low];
-  const auto take = [&](Matrix& matrix, const Matrix& list) {
-    matrix.address = list.address ? load_global<char*, 1>(list.address + 8 * low).get(0) : nullptr;
-  };
-  if (launch.a.address) {
-    take(args.a, launch.a), take(args.b, launch.b), take(args.c, launch.c), take(args.d, launch.d);
-  }
-  return args;
-}
-
 PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments launch) {
   const Warp warp;
   wait_for_earlier_kernels();
@@ -84,7 +63,7 @@ PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments launch) {
     const s64 index = launch.first_work + block - Product::IS_ARRAY * args.first_work;
     return find_work<Product>(args, index, 0);
   };
-  const Arguments args = problem_at(launch, launch.first_work + block_index());
+  const Arguments args = problem_at<Product>(launch, launch.first_work + block_index());
   Work work = locate(args, block_index());
 
   Accumulator<Product> sums = {};
@@ -99,10 +78,11 @@ PG_KERNEL(Product::THREADS) void portable_gemm(const Arguments launch) {
   PG_WATCH_MAIN_LOOP(false);
 
   // Found again, to spare the loop's registers.
-  const Arguments ending = problem_at(launch, launch.first_work + block_index());
+  const Arguments ending = problem_at<Product>(launch, launch.first_work + block_index());
   if (Product::IS_CROWDED) work = locate(ending, anew(block_index()));
   if (add_slices<Product, Product::THREADS, 1>(sums.registers, ending, work, thread_index(),
                                                WholeBlock{})) {
-    Product::Store{Product::IS_CROWDED ? Warp{anew(thread_index())} : warp}.store(Epilogue{ending}, work, sums);
+    const Warp own = Product::IS_CROWDED ? Warp{anew(thread_index())} : warp;
+    Product::Store{own}.store(Epilogue{ending}, work, sums);
   }
 }

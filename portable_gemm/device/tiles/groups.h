@@ -70,3 +70,25 @@ PG_DEVICE Work find_work(const Arguments& args, s64 index, u32 rank) {
     return work;
   }
 }
+
+// An array's groups have their own addresses and sizes too, and the host knows their ends. So it
+// sends a table with each one's arguments, which say where its share of the work starts. Where the
+// launch has matrices of its own, they are arrays of addresses, one for each problem.
+template <class P, class Arguments>
+PG_DEVICE Arguments problem_at(const Arguments& launch, s64 index) {
+  if constexpr (!P::IS_ARRAY) return launch;
+  s64 low = 0;
+  for (s64 high = launch.outer_batches; high - low > 1;) {
+    const s64 middle = (low + high) / 2;
+    (launch.table[middle].first_work <= index ? low : high) = middle;
+  }
+  PG_WATCH_GLOBAL(&launch.table[low].end_work, 8, false);
+  Arguments args = launch.table[low];
+  const auto take = [&](Matrix& matrix, const Matrix& list) {
+    matrix.address = list.address ? load_global<char*, 1>(list.address + 8 * low).get(0) : nullptr;
+  };
+  if (launch.a.address) {
+    take(args.a, launch.a), take(args.b, launch.b), take(args.c, launch.c), take(args.d, launch.d);
+  }
+  return args;
+}

@@ -76,10 +76,13 @@ def _read_one(
 
 def _alike(matrices: list[Quantized]) -> list[Quantized]:
     """One may have left out its zeros, say, since they were all the usual one."""
-    for each in (matrices, map(with_all_parts, matrices)):
-        if len({x.encoding.coding for x in (alike := list(each))}) == 1:
-            return alike
-    raise ArgumentError("its experts are not all quantised alike")
+    if _differ(matrices) and _differ(matrices := list(map(with_all_parts, matrices))):
+        raise ArgumentError("its experts are not all quantised alike")
+    return matrices
+
+
+def _differ(matrices: list[Quantized]) -> bool:
+    return len({x.encoding.coding for x in matrices}) > 1
 
 
 def _stacked(matrices: Sequence[Quantized]) -> Quantized:

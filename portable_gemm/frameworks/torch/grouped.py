@@ -33,10 +33,10 @@ def _read(
 
 
 def _in_whole_vectors(result: Tensor) -> Tensor:
-    """PyTorch pads its rows so, and a compiled graph counts on that."""
+    """PyTorch's builds for CUDA pad its rows so, and a compiled graph counts on that."""
     columns = result.shape[-1]
     padding = -columns % (VECTOR_BYTES // result.element_size())
-    if not padding:
+    if not (padding and torch.version.cuda):
         return result.contiguous()
     return result.new_empty(*result.shape[:-1], columns + padding)[..., :columns].copy_(result)
 

@@ -34,3 +34,4 @@ def adopt_grouped(graph: Graph) -> None:
     """A scope then counts them, and decides where they run."""
     for node in [x for x in graph.nodes if x.op == "call_function" and x.target in _OURS]:
         node.target, node.args = PRODUCT, (_OURS[node.target], *node.args[:-1])
+        node.meta.pop("eager_input_vals", None)  # Inductor matches these to the arguments.
