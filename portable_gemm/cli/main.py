@@ -19,6 +19,7 @@ _PASS_ON_UNKNOWN = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_PASS_ON_UNKNOWN)(suite.suite)
 app.command()(kernels.emit)
 app.command()(kernels.build)
+app.command()(kernels.export)
 app.command()(doctor.doctor)
 app.command(context_settings=_PASS_ON_UNKNOWN)(profile.profile)
 app.command()(profile.tune)

@@ -358,7 +358,7 @@ def parse_op_class(what: str, value: object) -> str:
     return parse_name(what, value, {"simt": (), "tensorop": ("tensor",), "wmma": ("wmmatensorop",)})
 
 
-def _parse_alignment(what: str, value: object) -> tuple[int, ...]:
+def parse_alignment(what: str, value: object) -> tuple[int, ...]:
     """Elements for A, B and the result; one number stands for all three."""
     single = not isinstance(value, (list, tuple)) and str(value).strip().isdigit()
     alignment = parse_counts(what, [value] * 3 if single else value, "abc", highest=128)
@@ -392,7 +392,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "op_class": parse_op_class,
     "instruction": functools.partial(parse_shape, highest=MAX_TILE),
     "activation": typing_rules.parse_activation,
-    "alignment": _parse_alignment,
+    "alignment": parse_alignment,
     "pipeline": parse_pipeline,
     "cluster": _parse_cluster,
     "swap_operands": parse_flag,

@@ -1,6 +1,6 @@
 """The values that a product's kernels are launched with."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from portable_gemm.description.elements import TF32
 from portable_gemm.description.schedule import STORE_ROWS, VECTOR_BYTES, Schedule
@@ -47,25 +47,42 @@ def converted_values(values: dict[str, Any]) -> dict[str, Use]:
     }
 
 
+class Box(NamedTuple):
+    """How the specialised pipeline takes a matrix through TMA."""
+
+    row_major: bool
+    rows: int
+    k_major: bool = False
+    rounds_to_tf32: bool = False
+
+
+def boxes(schedule: Schedule) -> dict[str, Box]:
+    """Blocks of a cluster that share an operand's tile each load a part of its rows."""
+    (m, n, k), (cluster_m, cluster_n) = schedule.kernel.threadblock, schedule.kernel.cluster
+    a, b, rounds = schedule.a.row_major, schedule.b.row_major, schedule.instruction.a_type is TF32
+    found = {
+        "a": Box(a, (m if a else k) // cluster_n, a, rounds),
+        "b": Box(b, (k if b else n) // cluster_m, not b, rounds),
+    }
+    return found | ({"d": Box(True, STORE_ROWS)} if schedule.stores_by_tensor_map else {})
+
+
 def map_values(
     values: dict[str, Any], schedule: Schedule, own: tuple[int, int]
 ) -> dict[str, TensorMaps]:
     """What the specialised pipeline needs besides. `own` are the m and n of one matrix."""
-    (m, n, k), (cluster_m, cluster_n) = schedule.kernel.threadblock, schedule.kernel.cluster
-    batch, rounds = (values["outer_batches"], values["inner_batches"]), schedule.instruction.a_type
-    maps = {}
-    # Blocks of a cluster that share an operand's tile each load a part of its rows.
-    for name, by_rows, k_major, rows, sharers, is_read_once in (
-        ("a", schedule.a.row_major, schedule.a.row_major, m, cluster_n, own[1] <= n),
-        ("b", schedule.b.row_major, not schedule.b.row_major, n, cluster_m, own[0] <= m),
-    ):
-        use, box = Use(values[name].matrix.as_rows(by_rows), batch), rows if k_major else k
-        plain = maps_of(use, box // sharers, rounds is TF32, k_major and is_read_once)
-        maps[f"{name}_maps"] = plain._replace(with_edges=k_major)
+    (m, n, _), maps = schedule.tile, {}
+    is_read_once = {"a": own[1] <= n, "b": own[0] <= m}
+    for name, box in boxes(schedule).items():
+        use = values[name]
+        if name != "d":
+            batch = values["outer_batches"], values["inner_batches"]
+            use = Use(use.matrix.as_rows(box.row_major), batch)
+        plain = maps_of(use, box.rows, box.rounds_to_tf32, box.k_major and is_read_once[name])
+        maps[f"{name}_maps"] = plain._replace(with_edges=box.k_major)
         if use.matrix.patches:
-            maps[f"{name}_maps"] = TensorMaps(use.matrix, im2col_layout(use.matrix, box))
-    if schedule.stores_by_tensor_map:
-        maps["d_maps"] = maps_of(values["d"], STORE_ROWS)
+            layout = im2col_layout(use.matrix, box.rows * schedule.kernel.cluster[1])
+            maps[f"{name}_maps"] = TensorMaps(use.matrix, layout)
     return maps
 
 

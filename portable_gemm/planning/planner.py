@@ -209,7 +209,7 @@ class Planner:
         planes = [plane.as_rows(by_rows) for plane in planes]
         partial = planes[0].joined(planes[1]) if planes[1:] else planes[0]
         # A pair's sums leave as two results.
-        bare = _bare(kernel, schedule)
+        bare = bare_kernel(kernel, schedule)
         d, *others = planes if bare.pair else [partial]
         results = tuple(zip(result_names(expression_of(bare)), others, strict=True))
         first_half = Problem(problem.batch, problem.a, problem.b, None, None, d, (), results)
@@ -352,7 +352,7 @@ def _as_seen(problem: Problem, schedule: Schedule) -> Problem:
     return problem.transposed() if schedule.swapped else problem
 
 
-def _bare(kernel: Kernel, schedule: Schedule) -> Kernel:
+def bare_kernel(kernel: Kernel, schedule: Schedule) -> Kernel:
     """The kernel that writes its sums as they are, laid out like the result."""
     sums, (a, b, _) = schedule.sums, kernel.alignment or (VECTOR_BYTES,) * 3
     unset = "activation", "addend_type", "bias_type", "epilogue", "input_types", "result_types"
