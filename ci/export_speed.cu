@@ -30,11 +30,12 @@ int main() {
   const auto exported = [&](int i) {
     char* a = memory + 3 * i * STEP;
     if (JOIN(pg_, NAME, )(1 + i % 64, N, K, 1, a, K, a + STEP, K, 0, nullptr, 0, nullptr,
-                          a + 2 * STEP, N, stream)) std::abort();
+                          a + 2 * STEP, N, stream))
+      std::abort();
   };
 
-  const portable_gemm_call call = {64, N, K, 1, 1, 1, 0, 0, 0, {memory, K}, {memory + STEP, K},
-                                   {}, {}, {memory + 2 * STEP, N}};
+  const portable_gemm_call call = {
+      64, N, K, 1, 1, 1, 0, 0, 0, {memory, K}, {memory + STEP, K}, {}, {}, {memory + 2 * STEP, N}};
   host::Problem<Kernel> problem = {};
   Product::Arguments ready = {};
   if (host::read_problem(call, true, problem)) return 1;

@@ -17,6 +17,7 @@ RUN_ELSEWHERE = {
     "make demo": "test_the_readmes_demo",
     "pip install": "test_the_install_commands",
     "python -m pip": "hip/test_offline_install.py",
+    "cmake": "test_the_c",
     "source /opt/dtk/env.sh": "the stand-in for DTK, which sets the same variables",
 }
 
@@ -38,7 +39,7 @@ def elsewhere(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[TOOLCHAIN] * ("import torch" in text))
+        pytest.param(page, marks=[TOOLCHAIN] * bool(re.search("import (torch|onnx)", text)))
         for page, text in PAGES.items()
         if blocks(page, "python")
     ],
@@ -70,6 +71,19 @@ def test_the_commands(page, tmp_path):
             assert "needs a GPU" in done.stderr
         else:
             assert done.returncode == 0, (arguments, done.stdout[-500:], done.stderr[-1500:])
+
+
+@TOOLCHAIN
+@SLOW
+def test_the_c(tmp_path):
+    (tmp_path / "layer.c").write_text(*blocks("export.md", "c"))
+    script = "".join(blocks("export.md", "sh")).replace(
+        "portable-gemm", f"{sys.executable} -m portable_gemm"
+    )
+    script += "cc -Wall -Werror -fPIC -c -I kernels layer.c\n"
+    script += "cc -shared -o layer.so layer.o kernels/build/libpg_kernels.a"
+    subprocess.run(["sh", "-ec", script], check=True)
+    assert b" T pg_GemmTensor" in subprocess.check_output(["nm", "layer.so"])
 
 
 def test_the_files(command, tmp_path):

@@ -66,6 +66,9 @@ def test_a_clean_installation(tmp_path, form, age):
     for target in ("gfx928", "sm90") if some else ("gfx928",):
         assert "[  PASSED  ]" in command("suite", "--target", target, *some)
     assert "Usage" in command("port", "--help") and " yes " in command("profile", "--m=9", "--k=9")
+    assert "1 kernel for sm75" in command(
+        "export", "*F16_F16_Relu_AlignTensor_Sm75", "--target=sm75", "-o", "kernels"
+    )
 
     bare = {"PATH": str(tools), "PORTABLE_GEMM_CACHE_DIR": str(tmp_path / "empty"), "CXX": ""}
     assert "apt install g++" in command("suite", status=2, **bare)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from portable_gemm.ops import attending, convolution, experts, grouped
+from portable_gemm.ops import attending, convolution, grouped, mixing
 from portable_gemm.ops.call import Call
 from portable_gemm.ops.coded import taken_apart
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
@@ -115,9 +115,9 @@ OPERATIONS = {
     MOE: Operation(
         INPUTS,
         6,
-        lambda product: experts.as_request(product.arrays, **product.settings),
-        experts.mix,
-        experts.find_mixture,
-        lambda x, _: experts.multiply_adds(x[0], x[1], x[4]),
+        lambda product: mixing.as_request(product.arrays, **product.settings),
+        mixing.mix,
+        mixing.find_mixture,
+        lambda x, _: mixing.multiply_adds(x[0], x[1], x[4]),
     ),
 }

@@ -6,12 +6,12 @@ import numpy as np
 
 from portable_gemm.arrays.inputs import as_number
 from portable_gemm.arrays.kinds import kind_of
-from portable_gemm.errors import ArgumentError, ArgumentTypeError, NeedsGradientError
+from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops.attending import RESULTS, Request, attend
-from portable_gemm.ops.routing import is_watched, traceable
+from portable_gemm.ops.routing import routed, traceable
 from portable_gemm.planning.attention import Settings
 from portable_gemm.planning.attention_shapes import MAX_LENGTH
-from portable_gemm.runtime.selection import current_choice
+from portable_gemm.runtime.selection import Choice, current_choice
 
 _LEAST_CAP, _MOST_FACTOR = 2.0**-100, 2.0**100  # Then f32 holds them, and their reciprocals.
 
@@ -39,11 +39,10 @@ def attention(
     choice, arrays = current_choice(), (q, k, v, mask, sinks, lengths, block_table)
     settings = checked_settings(causal, scale, window, softcap)
     request = Request(settings, RESULTS[: 1 + _flag("return_lse", return_lse)])
-    if not is_watched():
-        try:
-            return attend(choice, arrays, request)
-        except NeedsGradientError:
-            pass
+    return routed(attend, _as_operator, choice, arrays, request)
+
+
+def _as_operator(choice: Choice, arrays: Any, request: Request) -> Any:
     from portable_gemm.ops.pytorch.attention import call
 
     return call(choice, arrays, request)

@@ -1,11 +1,11 @@
-"""`conv2d`, `conv3d` and `conv_transpose2d`. docs/api.md describes each argument."""
+"""`conv2d`, `conv3d` and `conv_transpose2d`. docs/convolution.md describes each argument."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from portable_gemm.ops.convolution import Settings, convolve
 from portable_gemm.ops.extras import with_extras
-from portable_gemm.ops.routing import routed, traceable
+from portable_gemm.ops.routing import as_operator, routed, traceable
 from portable_gemm.runtime.selection import Choice, current_choice
 
 
@@ -81,7 +81,9 @@ def _call(given: Sequence[Any], inputs: Any, epilogue: Any, settings: Settings) 
     arrays, expression, activation = with_extras(given, inputs, epilogue, settings.activation)
     if expression:
         settings = settings._replace(activation=activation, epilogue=expression)
-    return routed(settings.form, _convolve, current_choice(), (*arrays, 1, 1), settings)
+    return routed(
+        _convolve, as_operator(settings.form), current_choice(), (*arrays, 1, 1), settings
+    )
 
 
 def _convolve(choice: Choice, values: Sequence[Any], settings: Settings) -> Any:

@@ -13,7 +13,7 @@ from portable_gemm.ops.calls import inspect, known_call
 from portable_gemm.ops.coded import taken_apart
 from portable_gemm.ops.extras import SEQUENCES, for_each_result, with_extras
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
-from portable_gemm.ops.routing import routed, traceable
+from portable_gemm.ops.routing import as_operator, routed, traceable
 from portable_gemm.planning.extras import extra_slots, result_slots
 from portable_gemm.planning.options import Keywords, parse_options, parse_scalar
 from portable_gemm.runtime.selection import Choice, current_choice
@@ -56,7 +56,7 @@ def gemm(
         values, keywords = taken_apart(*with_epilogue(values, keywords, inputs))
     elif type(b) is Quantized or type(a) is Quantized:
         values, keywords = taken_apart(values, keywords)
-    return routed("gemm", dispatch, current_choice(), values, keywords)
+    return routed(dispatch, as_operator("gemm"), current_choice(), values, keywords)
 
 
 def plan(
@@ -151,7 +151,7 @@ class Plan:
         if call := self._calls.get((forms, keywords.encodings)):
             return call.run(pointers, arrays)
         self._check_arrays(values, made_plain(arrays, keywords))
-        result = routed("gemm", dispatch, self._choice, arrays, keywords, autocasts=False)
+        result = routed(dispatch, as_operator("gemm", False), self._choice, arrays, keywords)
         if len(self._calls) >= MAX_PLAN_FORMS:
             self._calls.clear()
         if call := known_call(self._choice, forms, keywords):

@@ -16,7 +16,7 @@ from portable_gemm.ops.coded import taken_apart
 from portable_gemm.ops.extras import plain_arrays
 from portable_gemm.ops.gemm import with_epilogue
 from portable_gemm.ops.product import Product, as_expected
-from portable_gemm.ops.routing import routed, traceable
+from portable_gemm.ops.routing import as_operator, routed, traceable
 from portable_gemm.planning.coded import part_names
 from portable_gemm.planning.extras import result_slots
 from portable_gemm.planning.grouped import ENDS, add_grouped, grouped_problem, grouped_result
@@ -52,7 +52,7 @@ def gemm_grouped(
     keywords = Keywords(activation, out_dtype, precision, epilogue=epilogue)
     values, keywords = with_epilogue((a, b, None, bias, out, 1, 1), keywords, inputs)
     values, keywords = taken_apart((*values[:ENDS], offsets, *values[ENDS + 1 :]), keywords)
-    return routed(OPERATORS["m"], _ALONG_M, current_choice(), values, keywords)
+    return routed(_ALONG_M, as_operator(OPERATORS["m"]), current_choice(), values, keywords)
 
 
 def multiply_groups(axis: str, choice: Choice, values: Sequence[Any], keywords: Keywords) -> Any:

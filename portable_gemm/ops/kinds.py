@@ -9,7 +9,7 @@ from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.ops.call import each_result
 from portable_gemm.ops.product import NAMES
 from portable_gemm.ops.product_sets import Settings, multiply_sets
-from portable_gemm.ops.routing import routed, traceable
+from portable_gemm.ops.routing import as_operator, routed, traceable
 from portable_gemm.runtime.selection import current_choice
 
 
@@ -82,4 +82,4 @@ def _as_list(name: str, items: Any, count: int | None) -> list[Any]:
 def _run(lists: list[list[Any]], alpha: Any, beta: Any, settings: Settings) -> tuple[Any, ...]:
     values = *itertools.chain(*zip(*lists, strict=True)), alpha, beta
     name = f"gemm_{settings.kind}"
-    return each_result(routed(name, multiply_sets, current_choice(), values, settings))
+    return each_result(routed(multiply_sets, as_operator(name), current_choice(), values, settings))

@@ -15,7 +15,7 @@ from portable_gemm.runtime.selection import Choice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Takes a value for each slot and then alpha and beta, and the function's own settings.
-Direct = Callable[[Choice, Any, Any], Any]
+Way = Callable[[Choice, Any, Any], Any]
 
 
 def traceable(function: Function) -> Function:
@@ -33,22 +33,25 @@ def traceable(function: Function) -> Function:
     return cast(Function, entry)
 
 
-def routed(
-    name: str,
-    direct: Direct,
-    choice: Choice,
-    values: Sequence[Any],
-    settings: Any,
-    autocasts: bool = True,
-) -> Any:
+def routed(direct: Way, watched: Way, choice: Choice, values: Sequence[Any], settings: Any) -> Any:
     if not is_watched():
         try:
             return direct(choice, values, settings)
         except NeedsGradientError:
             pass
-    from portable_gemm.ops.pytorch import entry
+    return watched(choice, values, settings)
 
-    return entry.call(name, choice, values, settings, autocasts)
+
+@functools.cache
+def as_operator(name: str, autocasts: bool = True) -> Way:
+    """The second way, for a function that has a Definition."""
+
+    def watched(choice: Choice, values: Sequence[Any], settings: Any) -> Any:
+        from portable_gemm.ops.pytorch import entry
+
+        return entry.call(name, choice, values, settings, autocasts)
+
+    return watched
 
 
 def is_watched() -> bool:

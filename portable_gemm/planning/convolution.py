@@ -232,16 +232,18 @@ def _by_taps(planner: Planner, filters: list[Images]) -> list[Matrix]:
     first = filters[0]
     (groups, outputs), rows, size = first.outer, (*first.pixels, first.channels), first.type.size
     if whole := merged(first.outer):
-        turned = [w._replace(outer=(), pixels=rows, channels=whole) for w in filters]
-        if not (merged(rows) and all(w.is_in_vectors for w in turned)):
-            turned = [dense_copy(planner, w) for w in turned]
-        rows, groups = turned[0].pixels, Axis(groups.extent, outputs.extent * size)
+        transposed = [w._replace(outer=(), pixels=rows, channels=whole) for w in filters]
+        if not (merged(rows) and all(w.is_in_vectors for w in transposed)):
+            transposed = [dense_copy(planner, w) for w in transposed]
+        rows, groups = transposed[0].pixels, Axis(groups.extent, outputs.extent * size)
     else:  # The copy must take one group at a time, and so may pad each.
-        turned = [w._replace(outer=(), pixels=(*rows, groups), channels=outputs) for w in filters]
-        turned = [dense_copy(planner, w, may_halve=True) for w in turned]
-        rows, groups = turned[0].pixels[:-1], turned[0].pixels[-1]
+        transposed = [
+            w._replace(outer=(), pixels=(*rows, groups), channels=outputs) for w in filters
+        ]
+        transposed = [dense_copy(planner, w, may_halve=True) for w in transposed]
+        rows, groups = transposed[0].pixels[:-1], transposed[0].pixels[-1]
     columns = Axis(groups.extent * groups.stride // size, size)
-    return [w.matrix((groups, Axis(1, 0)), merged(rows), columns) for w in turned]
+    return [w.matrix((groups, Axis(1, 0)), merged(rows), columns) for w in transposed]
 
 
 def _side_by_side(planner: Planner, filters: Images, count: int) -> Images:

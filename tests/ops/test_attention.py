@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from attention_problems import MASKS, assert_right, drawn, formula, long_mask, paged, targets
+from attention_problems import MASKS, assert_right, drawn, formula, long_mask, paged
 from planting import planted
+from seeds import targets
 from support import ALL_TARGETS, BF16, Place, assert_same, normal
 
 import portable_gemm as pg

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from attention_problems import MASKS, drawn, long_mask, targets
+from attention_problems import MASKS, drawn, long_mask
+from seeds import targets
 
 import portable_gemm as pg
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from attention_problems import targets
 from grouped_problems import assert_near, drawn_product, grouped, stretches, swiglu
 from planting import planted
+from seeds import targets
 from support import BF16, Place, assert_same, normal, whole
 
 import portable_gemm as pg

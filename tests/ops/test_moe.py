@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from attention_problems import targets
 from grouped_problems import assert_near, drawn_mixture, mixture
+from seeds import targets
 from support import Place, assert_same, normal
 
 import portable_gemm as pg
 from portable_gemm.ops.call import views_of
-from portable_gemm.ops.experts import Mixture, as_request
+from portable_gemm.ops.mixing import Mixture, as_request
 from portable_gemm.runtime.selection import current_choice, locate
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no bf16 instruction")

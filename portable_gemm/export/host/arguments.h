@@ -8,10 +8,14 @@ void put(Matrix& to, const View& from) {
 }
 
 template <class Scalar>
-void put(Scalar& to, const Number& from) { std::memcpy(&to.value, &from, sizeof from); }
+void put(Scalar& to, const Number& from) {
+  std::memcpy(&to.value, &from, sizeof from);
+}
 
 template <class T>
-void put(T*& to, uintptr_t from) { to = reinterpret_cast<T*>(from); }
+void put(T*& to, uintptr_t from) {
+  to = reinterpret_cast<T*>(from);
+}
 
 inline void put(s64& to, s64 from) { to = from; }
 
@@ -25,7 +29,8 @@ struct Box {
 };
 
 // A tensor map has no zero strides, so a broadcast axis becomes one of a single element.
-inline TensorLayout layout_of(const View& rows, const Box& box, const Sizes& sizes, bool is_streamed) {
+inline TensorLayout layout_of(const View& rows, const Box& box, const Sizes& sizes,
+                              bool is_streamed) {
   TensorLayout layout = {rows.address, {uint64_t(rows.columns)}, {uint64_t(rows.unit_bytes)},
                          box.rows,     box.rounds_to_tf32,       is_streamed};
   const s64 extents[] = {rows.rows, sizes.inner_batches, sizes.slices};
@@ -39,9 +44,11 @@ inline TensorLayout layout_of(const View& rows, const Box& box, const Sizes& siz
 
 // A matrix `is_streamed` if each row is read once, from end to end.
 template <class TensorMap>
-int put_maps(TensorMap* maps, const View& matrix, const Box& box, const Sizes& sizes, bool is_streamed) {
+int put_maps(TensorMap* maps, const View& matrix, const Box& box, const Sizes& sizes,
+             bool is_streamed) {
   for (int i = 0; matrix.address && i < box.planes; ++i) {
-    TensorLayout layout = layout_of(matrix.plane(i).as_rows(box.row_major), box, sizes, is_streamed);
+    TensorLayout layout =
+        layout_of(matrix.plane(i).as_rows(box.row_major), box, sizes, is_streamed);
     PG_TRY(encode_map(maps + i, layout));
     if (!box.has_edges) continue;
     layout.box_rows = layout.extents[1] % box.rows;

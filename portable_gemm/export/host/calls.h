@@ -4,7 +4,8 @@ inline bool is_empty(const portable_gemm_call& call) { return !(call.m && call.n
 
 // Checks the call. Unless it is empty, gives its Problem and the bytes of its workspace.
 template <class Kernel>
-int prepare(const portable_gemm_call* call, bool needs_addresses, Problem<Kernel>& problem, size_t& bytes) {
+int prepare(const portable_gemm_call* call, bool needs_addresses, Problem<Kernel>& problem,
+            size_t& bytes) {
   bytes = 0;
   PG_REFUSE_IF(!call, NULL_POINTER, "the call is null");
   PG_TRY(check_sizes<Kernel>(*call));
@@ -32,7 +33,8 @@ int run(const portable_gemm_call* call, void* stream) {
   PG_TRY(prepare(call, true, problem, bytes));
   if (is_empty(*call)) return PORTABLE_GEMM_OK;
   const size_t given = call->workspace ? call->workspace_bytes : 0;
-  PG_REFUSE_IF(given < bytes, SMALL_WORKSPACE, "the workspace has %zu bytes, and needs %zu", given, bytes);
+  PG_REFUSE_IF(given < bytes, SMALL_WORKSPACE, "the workspace has %zu bytes, and needs %zu", given,
+               bytes);
   PG_REFUSE_IF(bytes && !is_aligned(call->workspace, VECTOR_BYTES), MISALIGNED,
                "the address of the workspace must be a multiple of 16 bytes");
   Queue queue = {false, stream, uintptr_t(call->workspace)};
@@ -42,9 +44,11 @@ int run(const portable_gemm_call* call, void* stream) {
 
 template <class Kernel>
 int run_short(s64 m, s64 n, s64 k, double alpha, const void* a, s64 lda, const void* b, s64 ldb,
-              double beta, const void* c, s64 ldc, const void* bias, void* d, s64 ldd, void* stream) {
+              double beta, const void* c, s64 ldc, const void* bias, void* d, s64 ldd,
+              void* stream) {
   PG_REFUSE_IF(!Kernel::HAS_SHORT_FORM, UNSUPPORTED,
                "this kernel needs more than these arguments; call its function that ends in _run");
-  const portable_gemm_call call = {m, n, k, 1, 1, alpha, beta, 0, 0, {a, lda}, {b, ldb}, {c, ldc}, {bias}, {d, ldd}};
+  const portable_gemm_call call = {m, n, k,        1,        1,        alpha,  beta,
+                                   0, 0, {a, lda}, {b, ldb}, {c, ldc}, {bias}, {d, ldd}};
   return run<Kernel>(&call, stream);
 }

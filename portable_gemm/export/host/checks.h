@@ -48,8 +48,10 @@ int read_number(const char* name, double real, double imaginary, Number& number)
 // With no k there is no product, and with no c nothing to add, whatever alpha and beta are.
 template <class Kernel>
 int read_numbers(const portable_gemm_call& call, Number* numbers) {
-  if (call.k) PG_TRY(read_number<Kernel>("alpha", call.alpha, call.alpha_imaginary, numbers[ALPHA]));
-  if (call.c.data) PG_TRY(read_number<Kernel>("beta", call.beta, call.beta_imaginary, numbers[BETA]));
+  if (call.k)
+    PG_TRY(read_number<Kernel>("alpha", call.alpha, call.alpha_imaginary, numbers[ALPHA]));
+  if (call.c.data)
+    PG_TRY(read_number<Kernel>("beta", call.beta, call.beta_imaginary, numbers[BETA]));
   for (size_t i = BETA + 1; i < std::size(Kernel::NUMBERS); ++i) {
     const NumberPort port = Kernel::NUMBERS[i];
     const portable_gemm_input& input = call.inputs[port.input];
@@ -62,7 +64,7 @@ int read_numbers(const portable_gemm_call& call, Number* numbers) {
 // A matrix as the caller gave it. A line is a row or, if it is column-major, a column.
 struct Given {
   const void *data, *second;
-  s64 lines, length;                             // The length is in elements.
+  s64 lines, length;                              // The length is in elements.
   s64 batch_stride, line_stride, element_stride;  // Likewise.
 };
 
@@ -86,7 +88,8 @@ inline Given given_for(const Port& port, const portable_gemm_call& call) {
       return given({call.bias.second, 0, call.bias.batch_stride, nullptr}, call.m, call.n, 0, 1);
     default: {
       const portable_gemm_input& x = call.inputs[port.index];
-      return given({x.data, 0, x.batch_stride, nullptr}, call.m, call.n, x.row_stride, x.column_stride);
+      return given({x.data, 0, x.batch_stride, nullptr}, call.m, call.n, x.row_stride,
+                   x.column_stride);
     }
   }
 }
@@ -130,7 +133,8 @@ inline int check_alignment(const Port& port, const Given& x) {
   const s64 length = port.line_length * port.per_unit, ld = std::max<s64>(step, port.interleave);
   const char* axis = port.role == A   ? port.row_major ? "k" : "m"
                      : port.role == B ? port.row_major ? "n" : "k"
-                                      : port.row_major ? "n" : "m";
+                     : port.row_major ? "n"
+                                      : "m";
   PG_REFUSE_IF(x.length % length, MISALIGNED, "%s is %lld; for %s it must be a multiple of %lld",
                axis, x.length, port.name, length);
   PG_REFUSE_IF(x.line_stride % ld, MISALIGNED,
@@ -145,7 +149,8 @@ inline int check_alignment(const Port& port, const Given& x) {
 }
 
 inline bool allows_vectors(const Port& port, const Given& x) {
-  const bool is_dense = x.element_stride == 1 && (x.line_stride | x.batch_stride) % port.alignment == 0;
+  const bool is_dense =
+      x.element_stride == 1 && (x.line_stride | x.batch_stride) % port.alignment == 0;
   return port.alignment == 1 || (is_dense && is_aligned(x.data, port.alignment * port.unit_bytes));
 }
 
@@ -153,22 +158,28 @@ inline View view_of(const Port& port, const Given& x) {
   const auto bytes = [&](s64 elements) { return elements / port.per_unit * port.unit_bytes; };
   const bool is_grouped = port.interleave > 1;
   const s64 down = is_grouped ? bytes(port.interleave) : bytes(x.line_stride);
-  const s64 along = is_grouped ? bytes(x.line_stride) / port.interleave : x.element_stride * port.unit_bytes;
+  const s64 along =
+      is_grouped ? bytes(x.line_stride) / port.interleave : x.element_stride * port.unit_bytes;
   const s64 to_second = s64(uintptr_t(x.second) - uintptr_t(x.data));
-  const View lines = {uintptr_t(x.data), to_second, x.lines, x.length / port.per_unit, 0,
-                      bytes(x.batch_stride), down, along, port.unit_bytes};
+  const View lines = {uintptr_t(x.data),     to_second, x.lines, x.length / port.per_unit, 0,
+                      bytes(x.batch_stride), down,      along,   port.unit_bytes};
   return lines.as_rows(port.row_major);
 }
 
 inline Footprint footprint_of(const Port& port, const View& view, s64 batches) {
   View lines = view.as_rows(port.row_major);
   if (port.interleave > 1) {
-    return {lines.address, lines.rows * lines.row_stride, ceil_div(lines.columns, port.interleave),
-            lines.column_stride * port.interleave, batches, lines.batch_stride};
+    return {lines.address,
+            lines.rows * lines.row_stride,
+            ceil_div(lines.columns, port.interleave),
+            lines.column_stride * port.interleave,
+            batches,
+            lines.batch_stride};
   }
   if (lines.row_stride && lines.row_stride < lines.column_stride) lines = lines.transposed();
   return {lines.address, (lines.columns - 1) * lines.column_stride + lines.unit_bytes,
-          lines.rows, lines.row_stride, batches, lines.batch_stride};
+          lines.rows,    lines.row_stride,
+          batches,       lines.batch_stride};
 }
 
 // Whether two stretches that both repeat with this period never meet.
@@ -192,7 +203,9 @@ inline bool overlaps_itself(const Footprint& x) {
   return x.batches > 1 && x.batch_stride < x.matrix_bytes() && !lie_within_runs;
 }
 
-inline bool is_same(const Footprint& x, const Footprint& y) { return !std::memcmp(&x, &y, sizeof x); }
+inline bool is_same(const Footprint& x, const Footprint& y) {
+  return !std::memcmp(&x, &y, sizeof x);
+}
 
 // Calls visit(port, plane, footprint) for all that the call has, until one gives a status.
 template <class Kernel, class Visit>
@@ -200,7 +213,8 @@ int for_footprints(const Problem<Kernel>& problem, const Visit& visit) {
   for (size_t i = 0; i < std::size(Kernel::PORTS); ++i) {
     const Port& port = Kernel::PORTS[i];
     for (int plane = 0; problem.matrices[i].address && plane < port.planes; ++plane) {
-      PG_TRY(visit(port, plane, footprint_of(port, problem.matrices[i].plane(plane), problem.batches)));
+      PG_TRY(visit(port, plane,
+                   footprint_of(port, problem.matrices[i].plane(plane), problem.batches)));
     }
   }
   return PORTABLE_GEMM_OK;
@@ -213,18 +227,20 @@ int check_overlap(const Problem<Kernel>& problem, const Footprint& workspace) {
                  "the workspace overlaps %s", port.name);
     if (!port.is_result()) return PORTABLE_GEMM_OK;
     PG_REFUSE_IF(overlaps_itself(own), OVERLAP, "the batches of %s overlap", port.name);
-    return for_footprints(problem, [&](const Port& other, int other_plane, const Footprint& its) -> int {
-      const bool may_be_it = plane == other_plane && (&other == &port || other.role == C);
-      PG_REFUSE_IF(!(may_be_it && is_same(own, its)) && may_overlap(own, its), OVERLAP,
-                   "%s overlaps %s", port.name, other.name);
-      return PORTABLE_GEMM_OK;
-    });
+    return for_footprints(
+        problem, [&](const Port& other, int other_plane, const Footprint& its) -> int {
+          const bool may_be_it = plane == other_plane && (&other == &port || other.role == C);
+          PG_REFUSE_IF(!(may_be_it && is_same(own, its)) && may_overlap(own, its), OVERLAP,
+                       "%s overlaps %s", port.name, other.name);
+          return PORTABLE_GEMM_OK;
+        });
   });
 }
 
 // To size a workspace, the call needs no addresses.
 template <class Kernel>
-int read_matrix(const portable_gemm_call& call, size_t i, bool needs_addresses, Problem<Kernel>& problem) {
+int read_matrix(const portable_gemm_call& call, size_t i, bool needs_addresses,
+                Problem<Kernel>& problem) {
   Port port = Kernel::PORTS[i];
   Given x = given_for(port, call);
   const bool is_optional = port.role == C || port.role == BIAS || port.role == SECOND_BIAS;
@@ -241,8 +257,10 @@ int read_matrix(const portable_gemm_call& call, size_t i, bool needs_addresses, 
   if (x.length == 1) x.element_stride = 0;
   PG_TRY(check_alignment(port, x));
   problem.matrices[i] = view_of(port, x);
-  PG_REFUSE_IF(port.role <= D && std::max(x.line_stride, x.batch_stride) > Kernel::MAX_STRIDE / port.unit_bytes,
-               BAD_SIZE, "a stride of %s is over this kernel's %lld bytes", port.name, Kernel::MAX_STRIDE);
+  PG_REFUSE_IF(port.role <= D &&
+                   std::max(x.line_stride, x.batch_stride) > Kernel::MAX_STRIDE / port.unit_bytes,
+               BAD_SIZE, "a stride of %s is over this kernel's %lld bytes", port.name,
+               Kernel::MAX_STRIDE);
   return PORTABLE_GEMM_OK;
 }
 

@@ -17,19 +17,22 @@ template <class Program>
 int set_up(int device, s64& most_blocks) {
   constexpr Grid GRID = Program::GRID;
   const void* entry = reinterpret_cast<const void*>(Program::entry());
-  PG_TRY(checked(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, GRID.shared_bytes)));
+  PG_TRY(checked(
+      cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, GRID.shared_bytes)));
   int processors = 0;
   PG_TRY(checked(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device)));
   int clusters = processors * GRID.resident_blocks / GRID.cluster_blocks;
 #if CUDART_VERSION >= 12000
   if (GRID.cluster_blocks > 1) {  // Not every processor can join a large one.
-    const cudaLaunchConfig_t setup = {dim3(GRID.cluster_blocks), dim3(GRID.threads), GRID.shared_bytes};
+    const cudaLaunchConfig_t setup = {dim3(GRID.cluster_blocks), dim3(GRID.threads),
+                                      GRID.shared_bytes};
     int at_once = 0;
     PG_TRY(checked(cudaOccupancyMaxActiveClusters(&at_once, entry, &setup)));
     clusters = std::min(clusters, at_once);
   }
 #endif
-  most_blocks = GRID.resident_blocks ? std::max(1, clusters) * GRID.cluster_blocks : GRID.max_blocks;
+  most_blocks =
+      GRID.resident_blocks ? std::max(1, clusters) * GRID.cluster_blocks : GRID.max_blocks;
   return PORTABLE_GEMM_OK;
 }
 
@@ -42,7 +45,8 @@ cudaError_t launch_grid(void* arguments, s64 blocks, void* stream) {
   if (GRID.is_dependent) {
     cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t setup = {grid, block, GRID.shared_bytes, cudaStream_t(stream), &early, 1};
+    const cudaLaunchConfig_t setup = {grid,   block, GRID.shared_bytes, cudaStream_t(stream),
+                                      &early, 1};
     return cudaLaunchKernelExC(&setup, entry, &arguments);
   }
 #endif
@@ -88,7 +92,8 @@ struct Driver {
 };
 
 inline CUresult encode_with(const Driver& driver, void* map, const TensorLayout& x) {
-  const cuuint32_t box[] = {cuuint32_t(LINE_BYTES / x.strides[0]), x.box_rows, 1, 1}, steps[] = {1, 1, 1, 1};
+  const cuuint32_t box[] = {cuuint32_t(LINE_BYTES / x.strides[0]), x.box_rows, 1, 1},
+                   steps[] = {1, 1, 1, 1};
   const CUtensorMapDataType type = x.rounds_to_tf32    ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                    : x.strides[0] == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                                    : x.strides[0] == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
@@ -108,7 +113,8 @@ inline int encode_map(void* map, const TensorLayout& layout) {
     PG_TRY(checked(cudaGetDevice(&device)));
     PG_TRY(checked(cudaSetDevice(device)));
     const CUresult error = encode_with(driver, map, layout);
-    PG_REFUSE_IF(error, RUNTIME_ERROR, "the driver refused a tensor map, with error %d", int(error));
+    PG_REFUSE_IF(error, RUNTIME_ERROR, "the driver refused a tensor map, with error %d",
+                 int(error));
   }
   // Drivers up to 13.1 set bit 21 of the second word wrongly for tensors under 128 KiB.
   uint64_t span = layout.strides[0];

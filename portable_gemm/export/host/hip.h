@@ -15,8 +15,9 @@ template <class Program>
 int start(typename Program::Arguments& arguments, s64 blocks, void* stream) {
   constexpr Grid GRID = Program::GRID;
   void* list = &arguments;
-  return checked(hipLaunchKernel(reinterpret_cast<const void*>(Program::entry()), dim3(uint32_t(blocks)),
-                                 dim3(GRID.threads), &list, GRID.shared_bytes, hipStream_t(stream)));
+  return checked(hipLaunchKernel(reinterpret_cast<const void*>(Program::entry()),
+                                 dim3(uint32_t(blocks)), dim3(GRID.threads), &list,
+                                 GRID.shared_bytes, hipStream_t(stream)));
 }
 
 inline int encode_map(void*, const TensorLayout&) {

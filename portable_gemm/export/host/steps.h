@@ -23,8 +23,15 @@ struct Queue {
     const s64 slice_bytes = batches * rows * pitch;
     const uintptr_t first = take(double(slices) * double(slice_bytes));
     const uintptr_t second = planes > 1 ? take(double(slices) * double(slice_bytes)) : first;
-    return {first, s64(second - first), rows, columns, slice_bytes * (slices > 1),
-            rows * pitch * (batches > 1), pitch, unit_bytes, unit_bytes};
+    return {first,
+            s64(second - first),
+            rows,
+            columns,
+            slice_bytes * (slices > 1),
+            rows * pitch * (batches > 1),
+            pitch,
+            unit_bytes,
+            unit_bytes};
   }
 
   // Resident blocks share the work. Others take a piece each, in as many grids as need be.
@@ -75,7 +82,8 @@ int copy_operand(Queue& queue, Problem<Kernel>& problem, Role which) {
   const s64 columns = Copy::SPLITS ? round_up(2 * source.columns, LINE_BYTES / 4) : source.columns;
   Problem<Kernel> copying = {};
   copying.batches = source.batch_stride ? problem.batches : 1;
-  const View copy = queue.scratch(source.unit_bytes, source.rows, columns, copying.batches, 1, planes);
+  const View copy =
+      queue.scratch(source.unit_bytes, source.rows, columns, copying.batches, 1, planes);
   for (int i = 0; i < planes; ++i) {
     copying.matrices[A] = source.plane(i);
     copying.matrices[D] = copy.plane(i);
@@ -95,11 +103,14 @@ int multiply_in_two_halves(Queue& queue, Problem<Kernel> problem, s64 split_k) {
   constexpr bool BY_ROWS = Kernel::PORTS[D].row_major != Kernel::IS_SWAPPED;
   const Sizes sizes = sizes_of<Partial>(problem, split_k);
   const View lines = problem.matrices[D].as_rows(BY_ROWS);
-  const View sums = queue.scratch(Partial::SUM_BYTES, lines.rows, lines.columns, problem.batches,
-                                  sizes.slices, Partial::PLANES).as_rows(BY_ROWS);
+  const View sums = queue
+                        .scratch(Partial::SUM_BYTES, lines.rows, lines.columns, problem.batches,
+                                 sizes.slices, Partial::PLANES)
+                        .as_rows(BY_ROWS);
   Problem<Kernel> bare = {{problem.matrices[A], problem.matrices[B], {}, {}, sums}};
   bare.batches = problem.batches;
-  if constexpr (std::size(Kernel::PORTS) > D + 1) bare.matrices[D + 1] = sums.plane(1);  // A pair's.
+  if constexpr (std::size(Kernel::PORTS) > D + 1)
+    bare.matrices[D + 1] = sums.plane(1);  // A pair's.
   const typename Partial::Compute one = 1;
   std::memcpy(bare.numbers[ALPHA].bytes, &one, sizeof one);
   PG_TRY(queue.launch<Partial>(bare, sizes, 0, sizes.end_work));

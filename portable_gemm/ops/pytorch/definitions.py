@@ -14,7 +14,7 @@ from portable_gemm.description.codings import PARTS
 from portable_gemm.description.epilogue import input_names
 from portable_gemm.description.expression import Expression, activation_expression
 from portable_gemm.errors import ArgumentError
-from portable_gemm.ops import convolution, experts, grouped, product, product_sets
+from portable_gemm.ops import convolution, grouped, mixing, product, product_sets
 from portable_gemm.ops.call import Operation
 from portable_gemm.ops.product_sets import SET
 from portable_gemm.ops.pytorch.bilinear import Bilinear, Convolutions, Matrices
@@ -216,10 +216,10 @@ class Moe(Definition):
         self.options = Options(precision=precision, epilogue=epilogue)
 
     def run(self, choice: Choice, values: Values) -> Any:
-        return experts.mix(choice, values, self.settings)
+        return mixing.mix(choice, values, self.settings)
 
     def operation(self, values: Values) -> Operation:
-        return experts.Mixture(self.settings)
+        return mixing.Mixture(self.settings)
 
     def applications(self, values: Values) -> list[Application]:
         return [Application([[Term(1, (A, slot))] for slot, _ in enumerate(MATRICES, B)])]

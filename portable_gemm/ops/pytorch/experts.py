@@ -8,8 +8,8 @@ from torch import Tensor
 
 from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.errors import ArgumentTypeError
-from portable_gemm.ops.experts import as_request, mix
 from portable_gemm.ops.grouped import gemm_grouped
+from portable_gemm.ops.mixing import as_request, mix
 from portable_gemm.ops.pytorch.arguments import symbolic_view
 from portable_gemm.ops.pytorch.entry import autocast_first, is_seen_by_pytorch, needs_gradient
 from portable_gemm.ops.pytorch.operators import apply

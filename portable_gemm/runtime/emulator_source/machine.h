@@ -13,7 +13,7 @@
 #include <map>
 #include <unordered_map>
 
-constexpr int MAX_WAVE = 64, WARPGROUP = 128;
+constexpr int WARPGROUP = 128;
 constexpr unsigned char POISON = 0xff;  // A NaN in every float type.
 
 struct Region { uint64_t start, end, writable; };
