@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from portable_gemm.ops import attending, convolution, grouped, mixing
+from portable_gemm.ops import attending, convolution, grouped_product, mixing
 from portable_gemm.ops.call import Call
 from portable_gemm.ops.coded import taken_apart
 from portable_gemm.ops.product import NAMES, dispatch, find_call, made_plain
@@ -18,7 +18,7 @@ from portable_gemm.planning.window import FORMS
 from portable_gemm.runtime.selection import Choice
 
 ATTENTION, MOE = "attention", "moe"
-GROUPED, GROUPED_ALONG_K = grouped.OPERATORS.values()
+GROUPED, GROUPED_ALONG_K = grouped_product.OPERATORS.values()
 
 
 class Product(NamedTuple):
@@ -84,11 +84,11 @@ def _convolution(form: str) -> Operation:
 
 def _grouped(axis: str) -> Operation:
     return Operation(
-        grouped.NAMES[:OUT],
+        grouped_product.NAMES[:OUT],
         3,
         Product.for_gemm,
-        functools.partial(grouped.multiply_groups, axis),
-        functools.partial(grouped.find_grouped, axis),
+        functools.partial(grouped_product.multiply_groups, axis),
+        functools.partial(grouped_product.find_grouped, axis),
         lambda x, _: math.prod(x[0].shape) * x[1].shape[-1],
     )
 
@@ -103,7 +103,7 @@ OPERATIONS = {
         lambda x, result: math.prod(result.shape) * x[1].shape[-2:][0],
     ),
     **{form: _convolution(form) for form in FORMS},
-    **{name: _grouped(axis) for axis, name in grouped.OPERATORS.items()},
+    **{name: _grouped(axis) for axis, name in grouped_product.OPERATORS.items()},
     ATTENTION: Operation(
         attention_shapes.INPUTS,
         3,

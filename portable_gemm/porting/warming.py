@@ -24,7 +24,7 @@ from portable_gemm.frameworks.products import (
 from portable_gemm.lowering.source import Program
 from portable_gemm.ops.attending import Attention
 from portable_gemm.ops.convolution import Convolution
-from portable_gemm.ops.grouped import Grouped
+from portable_gemm.ops.grouped_product import Grouped
 from portable_gemm.ops.mixing import Mixture
 from portable_gemm.ops.parallel import started
 from portable_gemm.ops.product import Product as Gemm

@@ -16,7 +16,8 @@ from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.target import Target
 from portable_gemm.ops.experts import moe
-from portable_gemm.ops.grouped import gemm_grouped, multiply_groups
+from portable_gemm.ops.grouped import gemm_grouped
+from portable_gemm.ops.grouped_product import multiply_groups
 from portable_gemm.planning.options import Keywords
 from portable_gemm.runtime.selection import current_choice
 from portable_gemm.suite.operations import Array, OperationCase

@@ -14,7 +14,7 @@ from portable_gemm.description.codings import PARTS
 from portable_gemm.description.epilogue import input_names
 from portable_gemm.description.expression import Expression, activation_expression
 from portable_gemm.errors import ArgumentError
-from portable_gemm.ops import convolution, grouped, mixing, product, product_sets
+from portable_gemm.ops import convolution, grouped_product, mixing, product, product_sets
 from portable_gemm.ops.call import Operation
 from portable_gemm.ops.product_sets import SET
 from portable_gemm.ops.pytorch.bilinear import Bilinear, Convolutions, Matrices
@@ -191,10 +191,10 @@ class GemmGrouped(Definition):
         self.options = parse_options(*self.keywords)
 
     def run(self, choice: Choice, values: Values) -> Any:
-        return grouped.multiply_groups(self.axis, choice, values, self.keywords)
+        return grouped_product.multiply_groups(self.axis, choice, values, self.keywords)
 
     def operation(self, values: Values) -> Operation:
-        return grouped.Grouped(self.options, self.axis)
+        return grouped_product.Grouped(self.options, self.axis)
 
     def applications(self, values: Values) -> list[Application]:
         ((totals, inputs),) = super().applications(values)
@@ -240,7 +240,10 @@ DEFINITIONS: dict[str, Callable[..., Definition]] = {
     **{form: functools.partial(Convolution, form=form) for form in FORMS},
     "gemm_array": GemmArray,
     "gemm_planar": GemmPlanar,
-    **{name: functools.partial(GemmGrouped, axis) for axis, name in grouped.OPERATORS.items()},
+    **{
+        name: functools.partial(GemmGrouped, axis)
+        for axis, name in grouped_product.OPERATORS.items()
+    },
     "moe": Moe,
 }
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from portable_gemm.ops.coded import taken_apart
-from portable_gemm.ops.grouped import OPERATORS
+from portable_gemm.ops.grouped_product import OPERATORS
 from portable_gemm.ops.pytorch.bilinear import Multiply, wide
 from portable_gemm.ops.pytorch.definitions import Application, GemmGrouped, Term, Values
 from portable_gemm.ops.pytorch.derivatives import Derivatives
