@@ -23,11 +23,16 @@ def load(name_or_folder: str | os.PathLike[str], **options: Any) -> Any:
     if not isinstance(name_or_folder, (str, os.PathLike)):
         raise ArgumentTypeError(f"load takes a name or a folder; got {name_or_folder!r}")
     name = os.fspath(name_or_folder)
+    named = {
+        kind: options.get(f"{kind}_implementation")
+        or getattr(options.get("config"), f"_{kind}_implementation", None)
+        for kind in ("attn", "experts")
+    }
     with model_faults(f"cannot load {name}"):
         loaded = load_model(name, options)
         model = loaded[0] if options.get("output_loading_info") else loaded
-        if not options.get("attn_implementation"):
+        if not named["attn"]:
             attention.adopt(model)
-        if not options.get("experts_implementation"):
+        if named["experts"] in (None, experts.NAME):
             experts.adopt(model)
     return loaded

@@ -99,6 +99,46 @@ def test_weights_and_dropout_are_spelt_out_with_a_warning(torch, tmp_path):
 def test_the_users_choice_stands(torch, tmp_path):
     ours, _ = loaded(tmp_path, tiny(torch, "llama"), attn_implementation="sdpa")
     assert ours.config._attn_implementation == "sdpa"
+    config = type(ours.config).from_pretrained(tmp_path, attn_implementation="eager")
+    assert loaded(tmp_path, ours, config=config)[0].config._attn_implementation == "eager"
+    ours, _ = loaded(tmp_path, ours, output_attentions=True)
+    assert len(ours(torch.ones(1, 3, dtype=int)).attentions) == 2
+
+
+UNUSUAL = {  # Their attention is not marked causal, or is their own.
+    "pegasus_x": {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "block_size": 4},
+    "gemma2": SIZES | {"use_bidirectional_attention": True},
+    "bloom": {"hidden_size": 32, "n_layer": 1, "n_head": 2},
+    "xglm": {"d_model": 32, "ffn_dim": 32, "num_layers": 1, "attention_heads": 2},
+    "mpt": {"d_model": 32, "n_layers": 1, "n_heads": 2},
+}
+
+
+@pytest.mark.parametrize("kind", [pytest.param(x, marks=[slow] * (x != "bloom")) for x in UNUSUAL])
+@pytest.mark.filterwarnings("ignore:.*an attention of its own")
+def test_no_model_loses_its_mask(torch, tmp_path, kind):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = UNUSUAL[kind] | {"vocab_size": 64, "initializer_range": 0.3, "init_std": 0.3}
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    model = transformers.AutoModel.from_config(config)
+    models = loaded(tmp_path, model, attn_implementation="portable_gemm")
+    batch = left_padded(torch, "cpu")
+    for given in (batch, {"input_ids": batch["input_ids"][:1]}):
+        given |= {"decoder_input_ids": given["input_ids"]} if config.is_encoder_decoder else {}
+        with torch.no_grad():
+            got, wanted = (x(**given)[0][:, 3:] for x in models)
+        torch.testing.assert_close(got, wanted, atol=2e-4, rtol=1e-3)
+
+
+def test_the_usual_models_need_no_causal_mask(torch):
+    import transformers
+
+    from portable_gemm.frameworks.hf import masks
+
+    kinds = transformers.LlamaModel, transformers.GptOssModel, transformers.Qwen3MoeModel
+    assert {masks._kind_in(kind.__module__) for kind in kinds} == {masks.IMPLIED}
 
 
 def test_a_model_with_its_own_kind_of_attention_is_left_alone(torch):

@@ -217,6 +217,32 @@ def test_compiled_and_trained(torch, device, load, tmp_path):
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
 
 
+@slow
+def test_a_residual_that_outgrows_f16_is_named(torch, tmp_path):
+    model = saved(tmp_path, "GptOss")
+    model.model.layers[0].self_attn.o_proj.bias.data[0] = 60000
+    model.model.layers[0].mlp.experts.down_proj_bias.data[:, 0] = 30000
+    model.save_pretrained(tmp_path)
+    native = porting.port(tmp_path, backend="native")
+    comparison = porting.compare(native, porting.port(tmp_path, dtype="f16"))
+    assert "layers.0:add" in str(comparison.first_wrong), comparison.problems
+    assert porting.compare(native, porting.port(tmp_path, dtype="bf16")).passed
+
+
+def test_naming_our_implementation_changes_nothing(torch, load, tmp_path):
+    saved(tmp_path, "GptOss")
+    models = load(tmp_path), load(tmp_path, experts_implementation="portable_gemm")
+    assert [x.model.layers[0].mlp.experts.gate_up_proj.stride(1) for x in models] == [1, 1]
+
+
+@slow
+def test_a_gate_that_is_a_plain_function(torch, load, tmp_path, launches):
+    sizes = {"num_experts": EXPERTS, "moe_intermediate_size": INNER, "num_experts_per_tok": 2}
+    sizes |= {"num_dense_layers": 0, "layer_types": ["full_attention"], "initializer_range": 0.15}
+    (reference := tiny("Lfm2MoeForCausalLM", **sizes)).save_pretrained(tmp_path)
+    assert_matches(torch, load(tmp_path), reference, launches)
+
+
 FIRST = "model.layers.0.block_sparse_moe.experts.0.w1"
 
 

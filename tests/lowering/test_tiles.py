@@ -30,7 +30,8 @@ PG_KERNEL(128) void portable_gemm(const Arguments args) {
 def test_rows_of_hoppers_accumulator():
     runtime, target = locate(current_choice()._replace(target=find_target("sm90")))
     tiles = {"threadblock": (128, 32, 64), "warp": (128, 32, 64), "pipeline": "specialised"}
-    names = "arguments ring tile_order copier fragments specialised_ptx specialised_tiles rows"
+    names = "arguments ring tile_order groups copier fragments"
+    names += " specialised_ptx specialised_tiles rows"
     generated = [PRODUCT.declaration(), product_traits(fit(kernel(**tiles), target)), ROW_SUMS]
     program = Program(assemble(target, "rows", names.split(), generated), target, 128, PRODUCT)
     got, values = np.zeros((128, 32), np.float32), np.outer(range(128), range(32))

@@ -1,20 +1,16 @@
-"""The attention implementation that transformers knows as `portable_gemm`.
-
-It takes the masks that transformers makes for SDPA, and its kernel skips what those hide.
-"""
+"""The attention implementation that transformers knows as `portable_gemm`."""
 
 import contextlib
 import functools
-import inspect
 import math
 import re
-import sys
 from typing import Any
 
 import torch
 import transformers
 
 from portable_gemm.errors import NoCompilerError, UnsupportedError
+from portable_gemm.frameworks.hf.masks import make_mask, source_of
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.torch import overrides
 from portable_gemm.frameworks.torch.attention import running
@@ -34,25 +30,21 @@ _NEEDS_ITS_OWN = re.compile(r'[\s(](block_indices|sinks)=|_attn_implementation\b
 def register() -> None:
     if int(transformers.__version__.partition(".")[0]) >= 5:
         transformers.AttentionInterface.register(NAME, attend)
-        transformers.AttentionMaskInterface.register(
-            NAME, transformers.AttentionMaskInterface()["sdpa"]
-        )
+        transformers.AttentionMaskInterface.register(NAME, make_mask)
 
 
 def adopt(model: Any) -> None:
     """Makes the model's attention ours, if all its parts take any implementation."""
     parts: Any = {type(x) for x in model.modules() if isinstance(x, transformers.PreTrainedModel)}
-    if parts and all(map(_takes_any_implementation, parts)):
+    gives_weights = getattr(model.config, "output_attentions", False)  # Ours is not told of it.
+    if parts and not gives_weights and all(map(_takes_any_implementation, parts)):
         model.set_attn_implementation(NAME)
 
 
 @functools.cache
 def _takes_any_implementation(kind: Any) -> bool:
     """transformers, too, tells by the source."""
-    try:
-        source = inspect.getsource(sys.modules[kind.__module__])
-    except (KeyError, OSError, TypeError):
-        return False
+    source = source_of(kind.__module__)
     calls = re.findall(r"attention_interface\($.*?^\s*\)$", source, re.MULTILINE | re.DOTALL)
     is_foreign = _NEEDS_ITS_OWN.search(source) or any("indices=" in call for call in calls)
     takes_our_masks = kind._supports_sdpa or kind._supports_flash_attn
@@ -85,7 +77,7 @@ def attend(
 def _as_product(module: Any, operands: Any, mask: Tensor, given: dict[str, Any]) -> Product:
     """With no mask, a causal module lines up its first query and key, unless it has one query."""
     (q, k, v), causal = operands, given.get("is_causal")
-    causal = getattr(module, "is_causal", True) if causal is None else causal
+    causal = getattr(module, "is_causal", False) if causal is None else causal
     causal = bool(causal and mask is None and q.shape[2] > 1)
     if mask is not None and mask.shape[-1] > k.shape[2]:
         mask = mask[..., : k.shape[2]]

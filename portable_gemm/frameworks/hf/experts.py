@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from portable_gemm.arrays.quantised import Quantized, dequantize
 from portable_gemm.description.tracing import Epilogue, activate, epilogue
@@ -34,9 +35,9 @@ def _gated(activation: str) -> Epilogue:
     return epilogue(lambda gate, up: activate(gate, activation) * up)
 
 
-# By the name of the activation's class. They are made beforehand, since Dynamo could not.
+# By the name of the activation. They are made beforehand, since Dynamo could not.
 _GATES = {
-    **dict.fromkeys(("SiLU", "SiLUActivation"), _gated("silu")),
+    **dict.fromkeys(("SiLU", "SiLUActivation", "silu"), _gated("silu")),
     **dict.fromkeys(("GELUTanh", "PytorchGELUTanh", "NewGELUActivation"), _gated("gelu_tanh")),
     "GELUActivation": _gated("gelu"),
     "ReLU": _gated("relu"),
@@ -67,7 +68,11 @@ def gate_of(module: Any) -> Epilogue | None:
     if owner == "GptOssExperts._apply_gate":
         return _clamped(module.alpha, module.limit)
     is_usual = owner == "_default_apply_gate"
-    return _GATES.get(type(module.act_fn).__name__) if is_usual else None
+    return _GATES.get(_name_of(module.act_fn)) if is_usual else None
+
+
+def _name_of(activation: Any) -> str:
+    return activation.__name__ if activation is F.silu else type(activation).__name__
 
 
 def is_experts(module: Any) -> bool:
