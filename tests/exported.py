@@ -16,10 +16,11 @@ from portable_gemm.runtime.emulator import host_compiler
 
 BAD_SIZE, MISALIGNED, NULL, BAD_NUMBER, OVERLAP, WORKSPACE, UNSUPPORTED, RUNTIME = range(1, 9)
 TOOLCHAINS = ROOT / ".toolchains"
+CONDA = TOOLCHAINS / "conda" / "lib"
 ON_CLANG = (
     f"-DPORTABLE_GEMM_HIP_HEADERS={TOOLCHAINS}/hip-headers/usr/include",
-    f"-DPORTABLE_GEMM_HIP_RUNTIME={TOOLCHAINS}/conda/lib/libamdhip64.so",
-    f"-DCMAKE_EXE_LINKER_FLAGS=-L{TOOLCHAINS}/conda/lib",  # It needs a newer libstdc++.
+    f"-DPORTABLE_GEMM_HIP_RUNTIME={CONDA}/libamdhip64.so",
+    f"-DCMAKE_EXE_LINKER_FLAGS=-L{CONDA} -Wl,-rpath,{CONDA}",  # It needs a newer libstdc++.
     "-DPORTABLE_GEMM_HIP_COMPILER=/usr/bin/clang++-22",
 )
 

@@ -74,6 +74,7 @@ def export(
     kernels: Kernels,
     output: Annotated[Path, typer.Option("-o", "--output", help="The folder for the files.")],
     name: Annotated[str, typer.Option(help="The library is pg_NAME.")] = "kernels",
+    prefix: Annotated[str, typer.Option(help="Goes between pg_ and each kernel's name.")] = "",
     alignment: Alignment = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace other files of the same names.")
@@ -84,13 +85,15 @@ def export(
     target: TargetOption = None,
 ) -> None:
     """Write kernels out as a C library with a CMake project. This needs no GPU."""
-    chosen, library = _target(backend, target), c_name(name)
-    with use(backend or "auto"):  # Only the flag counts: the variable is for running here.
-        asked = current_choice().backend
+    with use(backend or "auto", target):  # Only the flag counts: the variable is for running here.
+        (asked, chosen), library = current_choice(), c_name(name)
+    if not (chosen or asked == "emulator"):
+        raise ArgumentError("name the card that the library is for, as in --target sm75")
+    chosen = chosen or _target(backend, target)
     if asked not in ("auto", "emulator", chosen.language):
         raise ArgumentError(f"{chosen.name} is a target for {chosen.language}, not for {asked}")
     runs_on = "emulator" if asked == "emulator" else chosen.language
-    found = exported_kernels(kernels, chosen, alignment)
+    found = exported_kernels(kernels, chosen, alignment, prefix)
     write_files(output, library_files(library, found, chosen, runs_on), overwrite)
     count = f"{len(found):,} kernel{'s' * (len(found) > 1)}"
     print(f"{output / library}.h: {count} for {chosen.name} ({runs_on})")

@@ -363,7 +363,7 @@ def parse_alignment(what: str, value: object) -> tuple[int, ...]:
     single = not isinstance(value, (list, tuple)) and str(value).strip().isdigit()
     alignment = parse_counts(what, [value] * 3 if single else value, "abc", highest=128)
     if any(power_of_two_factor(elements) != elements for elements in alignment):
-        raise ArgumentError(f"{what} must be powers of two; got {alignment}")
+        raise ArgumentError(f"{what} must be powers of two; got {value if single else alignment}")
     return alignment
 
 

@@ -13,13 +13,13 @@ from portable_gemm.export.programs import Exported
 
 
 def exported_kernels(
-    arguments: Sequence[str], target: Target, alignment: int | None
+    arguments: Sequence[str], target: Target, alignment: int | None, prefix: str
 ) -> dict[str, Exported]:
     """By their C names. One that is named twice is there once."""
     found: dict[str, tuple[Named, Exported]] = {}
     for argument in arguments:
-        suitable = _suitable(argument, target, alignment)
-        found |= {each.origin: (each, exported) for each, exported in suitable}
+        for each, exported in _suitable(argument, target, alignment):
+            found[each.origin] = each._replace(name=prefix + each.name), exported
     refuse_clashes([each for each, _ in found.values()])
     return {c_name(each.name): exported for each, exported in found.values()}
 

@@ -16,6 +16,11 @@ _FORMS = """\
 //   pg_NAME_workspace  gives the bytes of device memory that such a call needs."""
 
 
+def library_header(library: str, common: str, kernels: Mapping[str, Exported]) -> str:
+    guard = f"PORTABLE_GEMM_INCLUDED_{library}"
+    return f"#ifndef {guard}\n#define {guard}\n\n{header(common, kernels)}\n#endif\n"
+
+
 def header(common: str, kernels: Mapping[str, Exported]) -> str:
     sections = [
         "#include <stddef.h>\n#include <stdint.h>",
@@ -37,7 +42,8 @@ def _declarations(name: str, exported: Exported) -> str:
         wrapped(f"PORTABLE_GEMM_API int {name}{suffix}({parameters});")
         for suffix, (parameters, _) in FUNCTIONS.items()
     )
-    return "\n".join([*comments, *functions])
+    # A linker would silently take whichever comes first.
+    return "\n".join([*comments, *functions, f"enum {{ {name}_may_be_in_only_one_library }};"])
 
 
 def _facts(exported: Exported) -> Iterator[str]:

@@ -65,6 +65,7 @@ class Exported:
         self.kernel, self.schedule = kernel, fit(kernel, target)
         _refuse_others(self.schedule)
         self.inputs = input_names(expression_of(kernel))
+        self.results = result_names(expression_of(kernel))
         self.numbers = [name for name, element in inputs_of(kernel).items() if not element]
         self.accesses = usual_accesses(self.schedule, self.schedule.run)
         self.takes_c = not kernel.pair and self.schedule.result.interleave == 1
@@ -106,9 +107,8 @@ class Exported:
 
     def _ends(self) -> list[Port]:
         """Further results follow d, as a pair's second sums must in `_partial`."""
-        results = result_names(expression_of(self.kernel))
         roles = {"c": ("C", 0), "bias": ("BIAS", 0), "d": ("D", 0)}
-        roles |= {name: ("FURTHER_RESULT", i) for i, name in enumerate(results)}
+        roles |= {name: ("FURTHER_RESULT", i) for i, name in enumerate(self.results)}
         roles |= {SECOND_BIAS: ("SECOND_BIAS", 0)}
         roles |= {name: ("INPUT", i) for i, name in enumerate(self.inputs)}
         types = inputs_of(self.kernel) | results_of(self.kernel)

@@ -10,7 +10,7 @@ from pathlib import Path
 from portable_gemm import __version__
 from portable_gemm.description.target import Target
 from portable_gemm.errors import ArgumentError, printable
-from portable_gemm.export.header import header
+from portable_gemm.export.header import header, library_header
 from portable_gemm.export.programs import Exported
 from portable_gemm.export.source import HOST_HEADER, kernel_file
 from portable_gemm.files import require_writable, write_output
@@ -37,7 +37,7 @@ def library_files(
     common = header(_text("api.h"), {})
     files = {
         "CMakeLists.txt": _cmake(library, list(sources), target, backend),
-        f"{library}.h": header(_text("api.h"), kernels),
+        f"{library}.h": library_header(library, _text("api.h"), kernels),
         HOST_HEADER: f"{common}\n{_host_header(backend)}",
         "portable_gemm_common.cpp": f"{common}\n{_text('common.cpp')}\n",
     }

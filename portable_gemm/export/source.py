@@ -85,6 +85,7 @@ def _kernel_traits(exported: Exported, parts: list[str]) -> str:
         constants(IS_COMPLEX=bool(schedule.compute.part), IS_SWAPPED=schedule.swapped),
         constants(TAKES_C=exported.takes_c, HAS_SHORT_FORM=exported.has_short_form),
         constants(COPIES_A="CopyA" in exported.parts, COPIES_B="CopyB" in exported.parts),
+        constants(INPUTS=len(exported.inputs), FURTHER_RESULTS=len(exported.results)),
         constants(HAS_LOOSE_PRODUCT="Loose" in exported.parts),
         f"static constexpr host::SplitK SPLIT_K = host::{mode.upper()};",
         f"static constexpr host::s64 MAX_SIZE = {size}, MAX_STRIDE = {stride};",

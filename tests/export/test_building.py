@@ -99,6 +99,20 @@ def test_a_shared_library_with_an_epilogue(tmp_path, target, kernel, options):
     assert " T pg_epilogue_run" in run("nm", "-D", build / "libpg_kernels.so")
 
 
+@SLOW
+def test_a_new_target_takes_the_old_ones_place(tmp_path):
+    for target in ("sm80", "sm75"):
+        run(
+            "cmake",
+            "-S",
+            export(tmp_path, OWN, "--overwrite", "--target", target),
+            "-B",
+            tmp_path / "b",
+        )
+    flags = (tmp_path / "b" / "CMakeFiles" / "pg_kernels.dir" / "flags.make").read_text()
+    assert "sm_75" in flags and "sm_80" not in flags
+
+
 def test_moved_sums_fail_the_build(tmp_path):
     script = export(tmp_path, OWN, "--target=sm90") / "portable_gemm_nvcc.sh"
     for note, status in (("all is well", 0), ("warpgroup.wait is injected in line 7", 1)):

@@ -61,6 +61,9 @@ def mistakes(a, b, d, room):
             for x in ("a", "b", "c", "bias", "d")
         ),
         *(({x: Matrix(None, K)}, NULL, f"{x} is null") for x in "abd"),
+        ({"b": at(b, second=b.ctypes.data)}, UNSUPPORTED, "has a second"),
+        ({"inputs": [Input(), Input(number=2)]}, UNSUPPORTED, "has no inputs[1]"),
+        ({"results": [at(d)]}, UNSUPPORTED, "has no results[0]"),
         ({"alpha": 1e39}, BAD_NUMBER, "alpha is 1e+39"),
         ({"alpha_imaginary": 1}, BAD_NUMBER, "the kernel is real"),
         ({"d": at(a)}, OVERLAP, "d overlaps a"),
@@ -108,6 +111,8 @@ def test_what_is_not_read_may_be_anything(own):
     nans, d, bias = np.full((M, K), np.nan, np.float16), whole(M, N), whole(1, N)
     assert own.short("plain", M, N, K, 0, at(nans), at(nans), 0, at(nans), at(bias), at(d)) == 0
     assert (d == bias).all()
+    assert own.short("plain", M, N, K, 0, Matrix(), Matrix(), 0, at(d, ld=3), Matrix(), at(d)) == 0
+    assert not d.any()
     assert (
         own.short("plain", M, N, 0, np.inf, Matrix(), Matrix(), 2, at(bias, ld=0), Matrix(), at(d))
         == 0
@@ -125,7 +130,6 @@ def test_arrays_that_share_a_buffer(own):
 
 
 def test_overlap_is_never_missed(own):
-    """alpha is 0, so what is accepted takes no time."""
     buffer, b, random, seen = (
         np.zeros(4096, np.float16),
         whole(8, 16),
@@ -138,9 +142,9 @@ def test_overlap_is_never_missed(own):
         places = start + np.add.outer(np.add.outer([0, step], ld * np.arange(3)), np.arange(length))
         return Matrix(buffer.ctypes.data + 2 * int(start), ld, step), places.ravel()
 
-    for _ in range(300):
+    for _ in range(200):
         (a, read), (d, written) = drawn(16), drawn(8)
-        call = own.call(m=3, n=8, k=16, batches=2, alpha=0, a=a, b=at(b), d=d)
+        call = own.call(m=3, n=8, k=16, batches=2, a=a, b=at(b), d=d)
         overlaps = len(set(written) - set(read)) < len(written)
         seen.add((overlaps, own.status("plain", call)))
     assert {(True, OVERLAP), (False, 0)} <= seen and (True, 0) not in seen

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 from exported import kernel_file
@@ -11,6 +12,7 @@ import portable_gemm as pg
 from portable_gemm import library
 from portable_gemm.export import project
 from portable_gemm.files import FileError
+from portable_gemm.runtime.emulator import host_compiler
 
 MNNS = "GemmTensor_F16_F16_Relu_AlignTensor_Sm75"
 
@@ -76,7 +78,7 @@ def test_names_that_clash(export, tmp_path, names, message):
         (["*specialised*"], "sm75 has no instruction"),
         (["scaled.yaml"], "scaled.yaml: a kernel cannot be exported if it is scaled"),
         (["--backend=hip"], "sm75 is a target for cuda, not for hip"),
-        (["--alignment=3"], "--alignment must be powers of two"),
+        (["--alignment=3"], "--alignment must be powers of two; got 3"),
         (["--name="], "must have 1 to 200 characters"),
         (["-o", "scaled.yaml"], "cannot write scaled.yaml"),
     ],
@@ -114,6 +116,18 @@ def test_other_files_stay(export, tmp_path, monkeypatch):
         assert export(other, "--overwrite", "--name=new")[0] == 2 and contents(folder) == before
     assert export(other, "--overwrite")[0] == 0 and functions(folder) == ["kernel"]
     assert (folder / "notes.txt").read_text() == "mine"
+
+
+def test_two_libraries_share_no_kernels_name(export, command, tmp_path):
+    def compiles(*libraries):
+        lines = "".join(f'#include "out/pg_{name}.h"\n' for name in libraries)
+        compiler = *host_compiler().command, "-fsyntax-only", "-I.", "-xc++", "-"
+        return subprocess.run(compiler, input=lines.encode(), capture_output=True).returncode == 0
+
+    for name, prefix in (("first", ""), ("second", ""), ("third", "any_")):
+        assert export(MNNS, "--overwrite", "--name", name, "--prefix", prefix)[0] == 0
+    assert compiles("first", "third", "first") and not compiles("first", "second")
+    assert "as in --target sm75" in command("export", MNNS, "-o", tmp_path / "none")[2]
 
 
 def test_it_never_replaces_its_input(export, tmp_path):

@@ -9,6 +9,7 @@ int prepare(const portable_gemm_call* call, bool needs_addresses, Problem<Kernel
   bytes = 0;
   PG_REFUSE_IF(!call, NULL_POINTER, "the call is null");
   PG_TRY(check_sizes<Kernel>(*call));
+  PG_TRY(check_spare_arrays<Kernel>(*call));
   if (is_empty(*call)) return PORTABLE_GEMM_OK;
   PG_TRY(read_problem(*call, needs_addresses, problem));
   if (call->split_k == 1 && !Kernel::COPIES_A && !Kernel::COPIES_B) return PORTABLE_GEMM_OK;
@@ -28,6 +29,14 @@ int size_workspace(const portable_gemm_call* call, size_t* bytes) {
 
 template <class Kernel>
 int run(const portable_gemm_call* call, void* stream) {
+  const bool skips_product = call && call->k > 0 && call->alpha == 0 && call->alpha_imaginary == 0;
+  const bool skips_c = call && call->c.data && call->beta == 0 && call->beta_imaginary == 0;
+  if (skips_product || skips_c) {  // What is not read may be anything.
+    portable_gemm_call less = *call;
+    if (skips_product) less.k = 0;
+    if (skips_c) less.c = {};
+    return run<Kernel>(&less, stream);
+  }
   Problem<Kernel> problem = {};
   size_t bytes;
   PG_TRY(prepare(call, true, problem, bytes));

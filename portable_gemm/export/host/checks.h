@@ -20,6 +20,22 @@ int check_sizes(const portable_gemm_call& call) {
   return PORTABLE_GEMM_OK;
 }
 
+// To pass over an array would be a wrong result.
+template <class Kernel>
+int check_spare_arrays(const portable_gemm_call& call) {
+  constexpr bool IS_PLANAR = Kernel::PORTS[A].planes > 1, HAS_TWO_BS = Kernel::PORTS[B].planes > 1;
+  const bool has_planes = call.a.second || call.c.second || call.d.second;
+  PG_REFUSE_IF((has_planes && !IS_PLANAR) || ((call.b.second || call.bias.second) && !HAS_TWO_BS),
+               UNSUPPORTED, "a matrix has a second, which this kernel does not take");
+  for (int i = 0; i < int(std::size(call.inputs)); ++i) {
+    const bool has_input = call.inputs[i].data || call.inputs[i].number != 0;
+    PG_REFUSE_IF(has_input && i >= Kernel::INPUTS, UNSUPPORTED, "the kernel has no inputs[%d]", i);
+    PG_REFUSE_IF(call.results[i].data && i >= Kernel::FURTHER_RESULTS, UNSUPPORTED,
+                 "the kernel has no results[%d]", i);
+  }
+  return PORTABLE_GEMM_OK;
+}
+
 template <class T>
 int read_part(const char* name, double value, char* to) {
   using Limits = std::numeric_limits<T>;

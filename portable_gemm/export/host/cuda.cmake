@@ -1,4 +1,8 @@
-set(@{library}_ARCHITECTURES "@capability" CACHE STRING "What to compile for: @capability, or a list of later ones")
+# The target's own is not cached, or it would outlast an export for another.
+set(@{library}_ARCHITECTURES "" CACHE STRING "A list to compile for, in place of the target's own")
+if(NOT @{library}_ARCHITECTURES)
+  set(@{library}_ARCHITECTURES @capability)
+endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES OFF)
 endif()
