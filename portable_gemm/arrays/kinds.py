@@ -67,9 +67,26 @@ class Kind(ABC):
         return 0
 
 
+_is_dynamo_compiling: Callable[[], bool] = bool
+
+
+def _has_dynamo() -> bool:
+    global _is_dynamo_compiling
+    if _is_dynamo_compiling is bool:
+        _is_dynamo_compiling = getattr(
+            sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool
+        )
+    return _is_dynamo_compiling is not bool
+
+
+# What `torch.compiler.assume_constant_result` does, without importing PyTorch. Dynamo then runs it
+# rather than reads it: in 2.11, reading `sys.modules` can fail.
+vars(_has_dynamo)["_dynamo_marked_constant"] = True
+
+
 def is_traced() -> bool:
     """Whether Dynamo is reading this code, rather than Python running it."""
-    return getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)()
+    return _has_dynamo() and _is_dynamo_compiling()
 
 
 class Wrapper:

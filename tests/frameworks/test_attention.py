@@ -190,7 +190,8 @@ def test_a_compiled_encoder_layer(torch, device, ported, launches, mask):
     torch.compiler.reset()
     with torch.no_grad():
         got = torch.compile(layer, backend="portable_gemm")(x, **given)
-        torch.testing.assert_close(got, layer(x, **given), atol=1e-4, rtol=1e-4)
+    # With gradients it leaves its fused path, whose GELU on a GPU is only the tanh form.
+    torch.testing.assert_close(got, layer(x, **given), atol=1e-4, rtol=1e-4)
     assert any("struct Attention" in each.source for each in launches) or device == "cuda"
 
 

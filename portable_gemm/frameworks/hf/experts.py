@@ -144,7 +144,8 @@ class QuantizedExperts(torch.nn.Module):
 
     def __init__(self, plain: Any, nbytes: int) -> None:
         super().__init__()
-        self.gating, self.is_interleaved = gate_of(plain), _is_interleaved(plain)
+        self.gating = (gate_of(plain),)  # On its own, PyTorch 2.11's Dynamo takes it for a method.
+        self.is_interleaved = _is_interleaved(plain)
         self.gate, self.up, self.down = (
             Holder(plain.down_proj.dtype, nbytes // 3) for _ in range(3)
         )
@@ -154,7 +155,7 @@ class QuantizedExperts(torch.nn.Module):
     def forward(self, x: Tensor, experts: Tensor, weights: Tensor) -> Tensor:
         matrices = [each.transposed() for each in (self.gate, self.up, self.down)]
         biases = _biases(self, self.is_interleaved)
-        return _mixed(x, matrices, (experts, weights), biases, self.gating)
+        return _mixed(x, matrices, (experts, weights), biases, *self.gating)
 
 
 def _mixed(x: Tensor, matrices: Any, routing: Any, biases: Any, gate: Any) -> Tensor:
