@@ -10,7 +10,7 @@ demo: .venv/has-package $(addprefix .venv/has-,$(GPU_EXTRA))
 	$(VENV_PYTHON) examples/demo.py
 
 test: .venv/has-test
-	$(VENV_PYTHON) -m pytest -q -n auto -m "not (toolchain or slow or gpu)"
+	$(VENV_PYTHON) -m pytest -q -n auto --dist worksteal -m "not (toolchain or slow or gpu)"
 
 .venv/has-package: pyproject.toml
 	test -x $(VENV_PYTHON) || $(PYTHON) -m venv .venv

@@ -29,6 +29,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(("PORTABLE_GEMM_", "GTEST_")):
             del os.environ[name]
+    # Many tests start Python anew, and would each spend a second on compiling the package.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     cache = config.getoption("--kernel-cache")
     if not cache:
         cache = tempfile.mkdtemp(prefix="portable_gemm_tests_")

@@ -51,6 +51,7 @@ def test_the_python(page):
 
 SHELL_MARKS = {
     **dict.fromkeys(("README.md", "porting.md", "hygon.md", "amd.md"), (TOOLCHAIN, SLOW)),
+    **dict.fromkeys(("migrating.md", "suite.md"), (SLOW,)),
     "profiling.md": (GPU,),
 }
 

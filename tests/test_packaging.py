@@ -62,7 +62,7 @@ def test_a_clean_installation(tmp_path, form, age):
 
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     run(tools / "python", "-c", example, folder=tmp_path)
-    some = ["--gtest_filter=*gemm_ragged*"] if form == "wheel" else []
+    some = ["--gtest_filter=*gemm_ragged.f16*"] if form == "wheel" else []
     for target in ("gfx928", "sm90") if some else ("gfx928",):
         assert "[  PASSED  ]" in command("suite", "--target", target, *some)
     assert "Usage" in command("port", "--help") and " yes " in command("profile", "--m=9", "--k=9")

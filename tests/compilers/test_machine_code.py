@@ -65,10 +65,10 @@ def listed(kernels_of, target):
     return list(schedules(kernels_of(find_target(target)), target))
 
 
-def in_shares(targets):
+def in_shares(targets, sampled=SAMPLED):
     shares = [
         pytest.param(
-            target, share, marks=[pytest.mark.slow] * (share != 2 * number or target not in SAMPLED)
+            target, share, marks=[pytest.mark.slow] * (share != 2 * number or target not in sampled)
         )
         for number, target in enumerate(targets)
         for share in range(SHARES)
@@ -92,7 +92,7 @@ def suite_kernels(target):
     return [each for each in kernels if picked.isdisjoint(schedules([each], target.name))]
 
 
-@in_shares(TARGETS)
+@in_shares(TARGETS, sampled=("sm75", "gfx928"))
 def test_the_kernels_of_the_suite(tmp_path, target, share):
     for schedule in share_of(suite_kernels, target, share):
         built = Built(lower_gemm(schedule), tmp_path)
@@ -308,6 +308,7 @@ def test_spills_are_seen(tmp_path, target):
         *((x, "gemm_f16_sums.simt_ttt", "v_pk_fma_f16") for x in ("gfx90a", "gfx942")),
     ],
 )
+@pytest.mark.slow
 def test_the_rarer_instructions(tmp_path, target, case, wanted):
     (chosen,) = (each.kernel for each in builtin_cases(find_target(target)) if each.name == case)
     assert re.search(wanted, Built(lower_gemm(fit(chosen, find_target(target))), tmp_path).code)
@@ -455,6 +456,7 @@ def test_a_long_strip_is_mostly_multiply_adds(tmp_path, target, layer):
     ],
     ids=["transposed", "transposed 3-D", "transposed depthwise", "weight 3-D", "weight depthwise"],
 )
+@pytest.mark.slow
 def test_phases_and_gradients_stay_in_registers(tmp_path, target, form, x, w, groups):
     arrays = [np.moveaxis(np.empty((n, *rest, c), np.float16), -1, 1) for n, c, *rest in (x, w)]
     settings = Settings(2, groups=groups, form=form, taps=3)

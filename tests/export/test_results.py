@@ -69,7 +69,9 @@ def built(folder, target, fields, on_card):
     return Library(folder, file, "--target", target, on_card=on_card), read_kernel_file(file)
 
 
-@pytest.mark.parametrize("target, fields, on_card", list(places("gfx928-parallel", "sm90-copied")))
+@pytest.mark.parametrize(
+    "target, fields, on_card", list(places("gfx928-parallel", "sm90-parallel"))
+)
 def test_sizes_batches_and_slices(tmp_path, target, fields, on_card):
     own, kernel = built(tmp_path, target, fields, on_card)
     is_by_rows = all(x.row_major for x in operands(kernel)[::2])
@@ -138,15 +140,15 @@ def test_mnns_kernels_give_the_python_calls_bits(tmp_path, pattern):
             assert_same_bits(own, each.name, each.kernel, "sm75", (333, 200, 1096), split_k)
 
 
-def each_loop(quick):
+def each_loop():
     loops = {"gfx928": {}, "sm90": HOPPER, "sm90 swapped": HOPPER | {"swap_operands": True}}
     for name, fields in loops.items():
-        yield pytest.param(name.split()[0], fields, False, id=name, marks=[SLOW] * (name != quick))
+        yield pytest.param(name.split()[0], fields, False, id=name, marks=SLOW)
     for target, fields in (("sm75", {}), ("sm90", HOPPER)):
         yield pytest.param(target, fields, True, id=f"{target}-card", marks=GPU)
 
 
-@pytest.mark.parametrize("target, fields, on_card", list(each_loop("gfx928")))
+@pytest.mark.parametrize("target, fields, on_card", list(each_loop()))
 def test_an_epilogues_inputs_and_results(tmp_path, target, fields, on_card):
     types = {"input_types": ["f32", "f16", "number"], "result_types": ["f32"]}
     own, kernel = built(tmp_path, target, fields | HALVES | types | {"epilogue": SCALED}, on_card)
@@ -173,7 +175,7 @@ def test_an_epilogues_inputs_and_results(tmp_path, target, fields, on_card):
         )
 
 
-@pytest.mark.parametrize("target, fields, on_card", list(each_loop(None)))
+@pytest.mark.parametrize("target, fields, on_card", list(each_loop()))
 def test_a_pair(tmp_path, target, fields, on_card):
     own, kernel = built(
         tmp_path, target, fields | HALVES | {"pair": True, "epilogue": SWIGLU}, on_card

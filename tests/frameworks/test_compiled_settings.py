@@ -196,6 +196,7 @@ print(x.grad[0, 0].item())
 
 
 @pytest.mark.toolchain
+@pytest.mark.slow
 def test_with_no_compiler_for_inductor_it_warns_once():
     done = python(
         "-c", "import torch._inductor.config" + WITHOUT_A_COMPILER, PORTABLE_GEMM_BACKEND="emulator"

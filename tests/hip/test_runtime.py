@@ -32,7 +32,7 @@ def cli(*arguments, **variables):
     return python("-m", "portable_gemm", *arguments, **variables)
 
 
-@pytest.mark.parametrize("toolkit", ["rocm", "dtk"])
+@pytest.mark.parametrize("toolkit", [pytest.param("rocm", marks=SLOW), "dtk"])
 @pytest.mark.parametrize(
     "version",
     [
@@ -135,6 +135,7 @@ def test_a_verdict_is_remembered(dtk, tmp_path):
 
 
 @pytest.mark.toolchain
+@pytest.mark.slow
 def test_a_wrong_layout_is_refused_and_the_doctor_mends_it(tmp_path):
     wrong = standins.dtk(tmp_path / "dtk", lambda text: text.replace('"mmac."', '"mfma."'))
     refusal = python("-c", ONE_CALL, **wrong).stderr

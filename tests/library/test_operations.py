@@ -50,7 +50,7 @@ class Memory:
 def mnn_runs():
     for index, name in enumerate(MNN):
         for number, target in enumerate(("sm70", "sm75", "gfx928")):
-            marks = [] if index % 9 == 4 * number else [pytest.mark.slow]
+            marks = [] if index % 22 == 4 * number + 1 else [pytest.mark.slow]
             yield pytest.param("emulator", target, name, marks=marks)
         for target in ("sm70", "sm75"):
             yield pytest.param("cuda", target, name, marks=pytest.mark.gpu)

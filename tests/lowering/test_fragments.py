@@ -82,7 +82,12 @@ def schedules(target):
             continue
 
 
-@pytest.mark.parametrize("target", ALL_TARGETS)
+QUICK = "sm70", "sm75", "gfx928", "gfx1100"
+
+
+@pytest.mark.parametrize(
+    "target", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in ALL_TARGETS]
+)
 def test_each_register_gets_the_element_that_the_instruction_wants(target):
     found = list(schedules(target))
     assert len(found) >= 20

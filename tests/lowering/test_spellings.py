@@ -4,7 +4,8 @@ from support import python
 EACH_INSTRUCTION = "--gtest_filter=*ragged.*16_odd:*ragged.*32_odd:*s8_odd:*u8_words"
 
 
-@pytest.mark.parametrize("spelling", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("spelling", [2, 3])
+@pytest.mark.slow
 def test_hygons_older_spellings_give_right_results(spelling):
     compiler = f"c++ -DPG_MMAC_SPELLING={spelling}"
     done = python("-m", "portable_gemm", "suite", EACH_INSTRUCTION, CXX=compiler)

@@ -31,7 +31,7 @@ def wholly_ours():
 def runs():
     for target in ("sm70", "sm75", "sm90", "gfx928", "gfx942"):
         for kind in KINDS:
-            is_quick = (target, kind == "wide") in (("sm90", True), ("gfx928", False))
+            is_quick = f"{target} {kind}" in ("sm90 wide", "gfx928 plain", "gfx928 depthwise")
             yield pytest.param("emulator", target, kind, marks=[] if is_quick else slow)
     for target in (None, "sm75"):
         yield from (pytest.param("cuda", target, kind, marks=gpu) for kind in KINDS)

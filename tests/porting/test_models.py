@@ -46,6 +46,7 @@ def on_both_targets(model, dtype, **settings):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_pretrained_model(model, dtype):
     on_both_targets(model, dtype)
 

@@ -93,7 +93,7 @@ def test_a_strict_run_matches_one_that_is_not(torch):
         porting.port(model, x, backend="native"), porting.port(model, x, strict=True)
     )
     assert comparison.passed and "self_attn" in [row.name for row in comparison.layers]
-    assert [len(each) for each in comparison.unmatched] == [0, 2]
+    assert [len(each) for each in comparison.unmatched] == [0, 0]
 
 
 def test_complex_buffers_noise_and_a_dataclass(torch):

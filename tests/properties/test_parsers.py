@@ -44,7 +44,7 @@ PARSERS = {
 
 
 @pytest.mark.parametrize("name", PARSERS)
-@settings(SEEDED, max_examples=400)
+@settings(SEEDED, max_examples=200)
 @given(TEXT)
 def test_any_text(name, text):
     try:

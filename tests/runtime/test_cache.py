@@ -100,6 +100,7 @@ def test_sixteen_processes_share_an_empty_cache_while_one_is_killed(folder, tmp_
 
 @pytest.mark.parametrize("target", ["gfx928", pytest.param("sm90", marks=pytest.mark.slow)])
 @pytest.mark.toolchain
+@pytest.mark.slow
 def test_many_sizes_compile_few_kernels_and_a_second_process_none(folder, target):
     script = """
 import numpy as np, portable_gemm as pg

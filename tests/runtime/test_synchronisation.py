@@ -55,6 +55,7 @@ KERNELS = {
     "attention": ("sm90", is_attention_right),
     "groups": ("sm90", are_groups_right),
 }
+QUICK = "warp", "split", "async", "hopper", "groups"
 
 
 def of_attention(*names):
@@ -219,7 +220,9 @@ def test_no_other_file_of_the_loops_has_one():
     assert found <= CALLS.keys()
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in KERNELS]
+)
 def test_the_kernels_pass_as_they_are(name):
     target, changes = KERNELS[name]
     with pg.use(target=target):
@@ -233,7 +236,7 @@ def test_the_kernels_pass_as_they_are(name):
             path,
             i,
             id=f"{path.rpartition('/')[2]}-{i}-{name}",
-            marks=[pytest.mark.slow] * (i % 6 > 0),
+            marks=[pytest.mark.slow] * (i % 12 > 0 or kernel_name not in QUICK),
         )
         for path, calls in CALLS.items()
         for i, (name, kernel_name) in enumerate(calls)

@@ -17,8 +17,8 @@ from portable_gemm.suite.cases import CASE_FILES, builtin_cases, read_cases
 THE_85 = read_cases(CASE_FILES[0])
 SHARES = 48  # Into which a target's cases are dealt.
 QUICK_SHARES = {  # How many of them `make test` runs.
-    "gfx928": 4,
-    **dict.fromkeys(("sm70", "sm75", "sm80", "sm90", "gfx942", "gfx1100", "gfx1201"), 1),
+    "gfx928": 3,
+    **dict.fromkeys(("sm70", "sm75", "sm90", "gfx942", "gfx1100"), 1),
 }
 FIRST = "*congruous.tensor_op_64x64x32_32x32x32_16x16x16"
 
@@ -94,12 +94,11 @@ def test_a_grouped_cases_faults(command, case, right, wrong, message):
     "right, wrong, message",
     [
         pytest.param("x *= args.scale;", "x *= args.scale;", "[  PASSED  ] 1 test", id="as it is"),
-        pytest.param("x *= args.scale;", "", "In the gradient of k", marks=pytest.mark.slow),
-        pytest.param(
-            "args.queries - 1 -", "args.queries -", "In the result", marks=pytest.mark.slow
-        ),
+        ("x *= args.scale;", "", "In the gradient of k"),
+        ("args.queries - 1 -", "args.queries -", "In the result"),
     ],
 )
+@pytest.mark.slow
 def test_an_attention_case_and_its_faults(command, right, wrong, message):
     with planted("gfx928", right, wrong):
         status, output, _ = command("suite", "--gtest_filter=*attention.f16_gradients")
@@ -134,7 +133,9 @@ def test_amds_accumulator_layout_fails_on_gfx928(command, tmp_path):
     assert "elements are wrong. The first is at row 0, column " in output
 
 
-@pytest.mark.parametrize("target", ["gfx928", "sm75", "sm80"])
+@pytest.mark.parametrize(
+    "target", ["gfx928", *(pytest.param(x, marks=pytest.mark.slow) for x in ("sm75", "sm80"))]
+)
 def test_a_lost_barrier_fails(command, target):
     with planted(target, "block_barrier();  // The stage to read", "//"):
         assert command("suite", f"--gtest_filter={FIRST}")[0] == 1
