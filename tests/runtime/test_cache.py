@@ -98,7 +98,7 @@ def test_sixteen_processes_share_an_empty_cache_while_one_is_killed(folder, tmp_
     assert killed.wait() == -9
 
 
-@pytest.mark.parametrize("target", ["gfx928", pytest.param("sm90", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["gfx928", "sm90"])
 @pytest.mark.toolchain
 @pytest.mark.slow
 def test_many_sizes_compile_few_kernels_and_a_second_process_none(folder, target):
