@@ -105,7 +105,10 @@ def _is_near_the_limit(schedule):
         sums = schedule.sums_per_lane << schedule.three_passes
         return kernel.cluster == (1, 1) and sums >= (96 if schedule.consumers > 2 else 128)
     is_like_f16 = kernel.a.startswith("bf16") and not kernel.precision
-    return usual_registers(schedule) >= 0.85 * most and not is_like_f16
+    # On RDNA 4, an operand that does not run along k takes up to 80 more than is usual.
+    is_transposing = schedule.b.row_major or not schedule.a.row_major
+    is_underrated = is_transposing and schedule.target.name == "gfx1201"
+    return usual_registers(schedule) + 56 * is_underrated >= 0.85 * most and not is_like_f16
 
 
 def _convolutions(base: Kernel, target: Target) -> Iterator[Kernel]:

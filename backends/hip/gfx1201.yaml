@@ -12,6 +12,7 @@ clock: 2970
 bandwidth: 640
 l2_bytes: 8388608
 matrix_rate: 1024
+extra_registers: 12  # LLVM takes up to so many more here than for gfx1100.
 instructions:
   - name: wmma_f32_16x16x16_f16
     shape: [16, 16, 16]

@@ -22,9 +22,9 @@ BOOKKEEPING_REGISTERS = 40
 QUERY_REGISTERS = 4, 2  # For each that a lane has scores of: as a row, and in passing as a column.
 ADDRESS_REGISTERS = 16  # Without matrix loads, fragments need many addresses.
 CONSUMER_ROWS = 64
-# With one to three consumers. The kernel shares the registers out so.
+# With one to three consumers. Several get their shares of registers, and one spills beyond these.
 PIPELINE_COLUMNS = (128, 96, 64, 32), (128, 96, 64, 32), (128,)
-PIPELINE_REGISTERS = 240, 240, 160
+PIPELINE_REGISTERS = 224, 240, 160
 PIPELINE_BOOKKEEPING = 32
 
 
@@ -110,11 +110,9 @@ def _needed_registers(variant: Variant, layout: Layout) -> float:
 
 def _fixed_registers(target: Target) -> int:
     addresses = ADDRESS_REGISTERS * ("load_matrix" not in target.features)
-    if target.language == "hip":
-        return BOOKKEEPING_REGISTERS + max(
-            addresses, NARROW_WAVE_REGISTERS * (target.wave_size < 64)
-        )
-    return BOOKKEEPING_REGISTERS + addresses + 2 * target.extra_registers  # For each product.
+    is_narrow = target.language == "hip" and target.wave_size < 64
+    extra = 2 * target.extra_registers  # For each product.
+    return BOOKKEEPING_REGISTERS + max(addresses, NARROW_WAVE_REGISTERS * is_narrow) + extra
 
 
 def _copy_registers(variant: Variant, layout: Layout) -> float:

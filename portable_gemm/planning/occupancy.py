@@ -11,7 +11,7 @@ BOOKKEEPING_REGISTERS = 32  # Addresses and counters.
 DECODER_REGISTERS = 32  # For one that looks up each row in a table.
 PATCH_REGISTERS = 8  # For finding a tap.
 NARROW_WAVE_REGISTERS = 32  # LLVM takes so many more for a Radeon's loop that works ahead.
-TRANSPOSING_REGISTERS = 24  # Seen on Blackwell, with two stages and neither operand along k.
+TRANSPOSING_REGISTERS = 24  # With neither operand along k: on RDNA 4, and Blackwell's two stages.
 RESERVED_BYTES = 1024  # Of shared memory, by the driver for each block, from Ampere on.
 CONSUMER_REGISTERS = (232, 232, 152)  # With one to three, as specialised_loop.h shares them out.
 CODED_RESERVE = 20, 64  # By so many, ptxas and LLVM may pass a quantised kernel's estimate.
@@ -32,11 +32,12 @@ def has_enough_registers(schedule: Schedule) -> bool:
     if "load_matrix" not in schedule.target.features:
         needed += fragments / 4  # Each vector has an address of its own.
         needed += 2 * _half_empty_registers(schedule) if schedule.is_lean else 0
-    if schedule.copies_asynchronously and schedule.kernel.stages == 2:
-        needed += TRANSPOSING_REGISTERS * (schedule.b.row_major and not schedule.a.row_major)
-    needed += NARROW_WAVE_REGISTERS * (
-        is_llvm and schedule.target.wave_size < 64 and not schedule.is_bulky
-    )
+    is_narrow = is_llvm and schedule.target.wave_size < 64 and not schedule.is_bulky
+    needed += NARROW_WAVE_REGISTERS * is_narrow
+    has_two_stages = schedule.copies_asynchronously and schedule.kernel.stages == 2
+    is_transposing = schedule.b.row_major and not schedule.a.row_major
+    if is_transposing and (has_two_stages or (is_narrow and schedule.is_lean)):
+        needed += TRANSPOSING_REGISTERS + schedule.target.extra_registers
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.
     return needed <= most_registers(schedule)
 

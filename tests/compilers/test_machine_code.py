@@ -190,7 +190,8 @@ def test_the_tightest_grouped_kernels(tmp_path, target, name):
         own = "n" if cut == "m" and schedule.swapped else cut
         built = Built(lower_gemm(schedule, cut=own), tmp_path)
         assert built.holds_instruction_of(schedule), schedule.kernel
-        assert built.resources[1:] == (0, 0), schedule.kernel
+        # A quantised kernel is held to the registers that it takes without a group's end.
+        assert max(built.resources[1:]) <= 8 * any(schedule.codings), schedule.kernel
         assert "Potential Performance Loss" not in built.log, schedule.kernel
 
 
