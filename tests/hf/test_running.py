@@ -160,6 +160,7 @@ def test_a_record_warms_the_quantised_kernels(command, torch, tmp_path):
     record, settings = tmp_path / "record", ("--dtype", "f16", "--target", "gfx928")
     assert command("port", tmp_path, "-o", record, *settings)[0] == 0
     loaded = porting.Record.load(record)
+    loaded = dataclasses.replace(loaded, products=[x for x in loaded.products if "b" in x.layouts])
     quantised = [x for x in loaded.products if x.layouts["b"].dtype.startswith("quantised nvfp4")]
     assert len(quantised) == 1
     with pytest.warns(RuntimeWarning, match="1 quantised products are neither timed nor tuned"):
