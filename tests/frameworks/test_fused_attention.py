@@ -75,7 +75,10 @@ def test_what_our_kernel_does_not_take(torch, ported):
         wanted = attend(*given, is_causal=True)
     assert coverage.fraction == 0
     with ported(strict=True) as coverage:
-        torch.testing.assert_close(attend(*given, is_causal=True), wanted)
+        result, log_sums = attend(*given, is_causal=True)
+    torch.testing.assert_close(result, wanted[0])
+    # PyTorch 2.4 promises a compiler these in f32, and we keep its promise.
+    torch.testing.assert_close(log_sums, wanted[1].to(log_sums.dtype))
     assert coverage.fraction == 1
 
 
