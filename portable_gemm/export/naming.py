@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from portable_gemm.description.kernel import Kernel, read_kernel_file
 from portable_gemm.errors import ArgumentError, nearest_hint, printable
+from portable_gemm.export.source import FUNCTIONS
 from portable_gemm.library.catalogue import operations
 
 MAX_NAME = 200  # With its prefix and suffix, it must still be a file's name.
-SUFFIXES = "", "_run", "_workspace"  # Of a kernel's functions.
 
 
 class Named(NamedTuple):
@@ -55,7 +55,7 @@ def refuse_clashes(kernels: Sequence[Named]) -> None:
     """Letter case does not tell names apart, since on some systems it does not tell files apart."""
     owners: dict[str, str] = {}
     for each in kernels:
-        for symbol in (c_name(each.name) + suffix for suffix in SUFFIXES):
+        for symbol in (c_name(each.name) + suffix for suffix in FUNCTIONS):
             if symbol.startswith("pg_emu_"):
                 raise ArgumentError(
                     f"{printable(each.origin)}: names that start with emu_ are the emulator's"

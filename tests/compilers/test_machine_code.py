@@ -85,6 +85,16 @@ def share_of(kernels_of, target, share):
 TARGETS = [name for name in ALL_TARGETS if name != "gfx936"]  # Its source is gfx928's.
 
 
+def on_each_target(names):
+    """.ci/run takes each name on one of the sampled targets."""
+    cases = [
+        pytest.param(target, name, marks=[pytest.mark.slow] * (target not in SAMPLED[i : i + 1]))
+        for target in TARGETS
+        for i, name in enumerate(names)
+    ]
+    return pytest.mark.parametrize("target, name", cases)
+
+
 def suite_kernels(target):
     picked = set(listed(pickable_kernels, target.name))
     kernels = (case.kernel for case in builtin_cases(target))
@@ -176,14 +186,7 @@ GROUPED_FORMS = {  # What sets the kernel apart, and the axis that is cut.
 }
 
 
-@pytest.mark.parametrize(
-    "target, name",
-    [
-        pytest.param(target, name, marks=[pytest.mark.slow] * (target not in SAMPLED[i : i + 1]))
-        for target in TARGETS
-        for i, name in enumerate(GROUPED_FORMS)
-    ],
-)
+@on_each_target(GROUPED_FORMS)
 def test_the_tightest_grouped_kernels(tmp_path, target, name):
     (changes, cut), target = GROUPED_FORMS[name], find_target(target)
     for schedule in tightest_grouped(kernel(**changes), cut, target):
@@ -213,14 +216,7 @@ ATTENTION_VARIANTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "target, name",
-    [
-        pytest.param(target, name, marks=[pytest.mark.slow] * (target not in SAMPLED[i : i + 1]))
-        for target in TARGETS
-        for i, name in enumerate(ATTENTION_VARIANTS)
-    ],
-)
+@on_each_target(ATTENTION_VARIANTS)
 def test_attentions_usual_kernels(tmp_path, target, name):
     (variant, rows), target = ATTENTION_VARIANTS[name], find_target(target)
     tiles = tiles_for(variant, rows, target)
