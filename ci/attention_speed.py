@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import statistics
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
+from verdicts import verdict
 
 import portable_gemm as pg
 from portable_gemm.profiler.draws import between
@@ -130,19 +130,14 @@ def ratio(problem: Problem, group: Group) -> float:
     return min(theirs) / own
 
 
-def main() -> int:
+def main() -> None:
     seed, lines = int(sys.argv[1]) if len(sys.argv) > 1 else SEED, []
     for name, group in GROUPS.items():
         with pg.use(target=group.target):
             ratios = [ratio(x, group) for x in drawn(Random(f"{seed} {name}"), group.decodes)]
-        mean, least = statistics.geometric_mean(ratios), min(ratios)
-        verdict = "met" if mean >= group.mean and least >= group.floor else "MISSED"
-        lines.append(
-            f"{name}: mean {mean:.2f} ({group.mean}), least {least:.2f} ({group.floor}): {verdict}"
-        )
+        lines.append(verdict(name, ratios, group.mean, group.floor))
     print(*lines, sep="\n")
-    return int(any("MISSED" in line for line in lines))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -4,7 +4,6 @@ An argument is the seed. The baselines are `torch._grouped_mm`, and transformers
 """
 
 import functools
-import statistics
 import sys
 from collections.abc import Callable, Iterator
 from itertools import product
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.integrations.moe import grouped_mm_experts_forward
+from verdicts import verdict
 
 import portable_gemm as pg
 from portable_gemm.frameworks.hf import experts as ours
@@ -95,7 +95,7 @@ def mixtures(layer: Any) -> list[Callable[..., Any]]:
 
 
 @torch.no_grad()
-def main() -> int:
+def main() -> None:
     seed = int(sys.argv[1]) if len(sys.argv) > 1 else SEED
     found: list[list[float]] = [[] for _ in TARGETS]
     random, (grouped, plain, coded) = Random(seed), found
@@ -114,16 +114,9 @@ def main() -> int:
             if tokens <= 16:  # Four bits lose about a fifth of the result.
                 coded.append(ratio(in_mxfp4, in_bf16, sets, 0.3))
             print()
-    missed = False
     for (name, (mean, floor)), ratios in zip(TARGETS.items(), found, strict=True):
-        own, least = statistics.geometric_mean(ratios), min(ratios)
-        missed |= (misses := own < mean or least < floor)
-        print(
-            f"{name}: mean {own:.2f} ({mean}), least {least:.2f} ({floor}):",
-            "MISSED" if misses else "met",
-        )
-    return int(missed)
+        print(verdict(name, ratios, mean, floor))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

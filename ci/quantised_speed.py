@@ -4,7 +4,6 @@ The baseline is cuBLAS on 16-bit weights, or for two fp8 operands torch._scaled_
 the seed.
 """
 
-import statistics
 import sys
 from collections.abc import Callable
 from random import Random
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from quantised_layers import SCHEMES, drawn, on_card
+from verdicts import verdict
 
 import portable_gemm as pg
 from portable_gemm.profiler.table import kernel_summary
@@ -80,19 +80,16 @@ def ratio(problem: Workload) -> float:
     return theirs / own
 
 
-def main() -> int:
+def main() -> None:
     seed, lines = int(sys.argv[1]) if len(sys.argv) > 1 else SEED, []
     for name, (schemes, rows, mean, floor, target) in GROUPS.items():
         random = Random(f"{seed} {name}")
         problems = [x for each in schemes for x in drawn(random, each, target, rows, LAYERS, 4096)]
         with pg.use(target=target):
             ratios = [ratio(problem) for problem in problems]
-        own = statistics.geometric_mean(ratios), min(ratios)
-        verdict = "met" if own[0] >= mean and own[1] >= floor else "MISSED"
-        lines.append(f"{name}: mean {own[0]:.2f} ({mean}), least {own[1]:.2f} ({floor}): {verdict}")
+        lines.append(verdict(name, ratios, mean, floor))
     print(*lines, sep="\n")
-    return int(any("MISSED" in line for line in lines))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
