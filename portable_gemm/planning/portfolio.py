@@ -17,7 +17,8 @@ from portable_gemm.planning.problem import planned_alike
 MOST_KERNELS = 9  # For each ladder.
 LEAST_GAIN = 1.015  # On some number of rows, for which another kernel is worth compiling.
 CARE_FOR_THE_WORST = 8  # The power of each loss in their sum.
-ROUND_WEIGHT = 1.5
+COMMON_WEIGHT = 1.5
+DECODING_ROWS = 16
 SHORT, TALL = 2048, 16384  # Where the two ladders end.
 UNEVENNESS = np.array([0.45, 0.8, 1.1, 1.65])  # Groups' rows, as shares of the mean.
 
@@ -54,11 +55,13 @@ def ladder(is_tall: bool) -> list[int]:
 
 
 @functools.cache
-def _weights(is_tall: bool) -> Numbers:
-    """How often each plan is met. Batches and chunks of a prompt are mostly powers of two."""
+def _weights(is_tall: bool, is_quantised: bool) -> Numbers:
+    """How often each plan is met. Batches and chunks of a prompt are mostly powers of two, and
+    weights are quantised for the sake of decoding."""
     rows = np.array(ladder(is_tall))
     is_round = (rows >= 128) & (rows & (rows - 1) == 0)
-    return np.diff(np.log([rows[0] * 0.8, *rows])) ** 0.5 + ROUND_WEIGHT * is_round
+    is_common = is_round | (is_quantised & (rows <= DECODING_ROWS))
+    return np.diff(np.log([rows[0] * 0.8, *rows])) ** 0.5 + COMMON_WEIGHT * is_common
 
 
 def _coarse(k: int) -> int:
@@ -100,7 +103,8 @@ def _portfolio(model: Model, layer: Size, slices: int | None, most_rows: int) ->
     """The layer's m says only whether it is tall."""
     rows = [count for count in ladder(layer.m) if count <= most_rows]
     times = _times(model, layer._replace(m=np.array(rows)[:, None]), slices)
-    chosen = few_columns(times, _weights(layer.m)[: len(rows)])
+    weights = _weights(layer.m, bool(model.kernels[0].b_coding))
+    chosen = few_columns(times, weights[: len(rows)])
     picks = [_pick(model, column) for column in chosen]
     return {count: picks[i] for count, i in zip(rows, times[:, chosen].argmin(1), strict=True)}
 

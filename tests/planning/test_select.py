@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 from choices import LEAST_FILLING, chosen, launch_for, problem, slices_of
 
+from portable_gemm.description.codings import Coding
 from portable_gemm.description.elements import CF32, F16, F32, F64
 from portable_gemm.description.fitting import fit
+from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
-from portable_gemm.planning.cost import Model, Size
+from portable_gemm.planning.coded_tiles import coded_kernels
+from portable_gemm.planning.cost import Model, Size, best_slices
 from portable_gemm.planning.pickable import tuned_warp_kernels
 from portable_gemm.planning.planner import Planner
-from portable_gemm.planning.portfolio import few_columns
+from portable_gemm.planning.portfolio import fastest, few_columns
 from portable_gemm.profiler.draws import draw
 from portable_gemm.runtime.selection import Choice, locate
 
@@ -65,6 +68,20 @@ def test_tiles_follow_the_shape(target):
     for element, precision in ((F32, None), (F32, "tf32x3"), (F64, None), (CF32, None)):
         large = chosen((4096, 4096, 4096), target, element, precision=precision)
         assert prod(large.threadblock[:2]) >= 128 * 64 and not large.split_k_mode
+
+
+@pytest.mark.parametrize("element", ["f16", "bf16"])
+def test_a_quantised_layers_few_kernels_include_the_best_for_decoding(element):
+    """On Hopper two loops compete for the places, and the best for 16 rows serves no others."""
+    types = f"{element}:row", f"{element}:column", f"{element}:row"
+    coding, tile = Coding("int4", element, block=128, run=2), (64, 64, 64)
+    model = Model(coded_kernels(Kernel(*types, tile, tile, b_coding=str(coding)), SM90), SM90)
+    for width in (4096, 5120, 6144, 7168):
+        size = Size(16, width, width, 1)
+        kernel = fastest(model, size, None, most_rows=896)
+        slices = best_slices(size, kernel, SM90) if kernel.split_k_mode else 1
+        least = min(model.cycles(size).min(), model.best_split(size)[0].min())
+        assert Model([kernel], SM90).cycles(size, slices)[0] <= 1.02 * least
 
 
 def test_a_tiny_ragged_problem_is_not_repacked():
