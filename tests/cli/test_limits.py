@@ -95,6 +95,7 @@ CASE = "cases: [{name: x, kernel: gemm_%sf16_to_f16_tnt_64x64x32, problem: %s, b
 NESTED = "".join(f"- &a{i} [*a{i - 1}]\n" for i in range(1, 1300))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line, content, message",
     [

@@ -32,6 +32,7 @@ def test_dtk_uses_the_compiler_that_has_the_builtins(dtk, tmp_path):
     assert "bin/hipcc" in chosen_compiler(swapped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "compiler, message",
     [

@@ -84,6 +84,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FILES)
 @settings(SEEDED, max_examples=150)
 @given(st.data())
@@ -122,6 +123,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", LIMITS)
 def test_a_limit_is_met_within_a_cap_on_memory_and_time(tmp_path, limit):
     text, message = LIMITS[limit]
