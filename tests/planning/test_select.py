@@ -14,7 +14,7 @@ from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.target import find_target
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.planning.coded_tiles import coded_kernels
-from portable_gemm.planning.cost import Model, Size, best_slices
+from portable_gemm.planning.cost import Model, Size
 from portable_gemm.planning.pickable import tuned_warp_kernels
 from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.portfolio import fastest, few_columns
@@ -27,8 +27,8 @@ TARGETS = [pytest.param(find_target(name), id=name) for name in NAMES]
 LAYERS = [each.size[1:] for each in draw(["decode", "medium"], 4, seed=2)]
 
 
-def cycles(size, target):
-    kernel = chosen(size, target)
+def cycles(size, target, kernel=None):
+    kernel = kernel or chosen(size, target)
     return Model([kernel], target).cycles(Size(*size, 1), slices_of(kernel, size, target))[0]
 
 
@@ -79,9 +79,8 @@ def test_a_quantised_layers_few_kernels_include_the_best_for_decoding(element):
     for width in (4096, 5120, 6144, 7168):
         size = Size(16, width, width, 1)
         kernel = fastest(model, size, None, most_rows=896)
-        slices = best_slices(size, kernel, SM90) if kernel.split_k_mode else 1
         least = min(model.cycles(size).min(), model.best_split(size)[0].min())
-        assert Model([kernel], SM90).cycles(size, slices)[0] <= 1.02 * least
+        assert cycles(size[:3], SM90, kernel) <= 1.02 * least
 
 
 def test_a_tiny_ragged_problem_is_not_repacked():
