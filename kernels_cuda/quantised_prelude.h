@@ -3,6 +3,14 @@
 // It takes few enough registers for so many blocks to share a processor.
 #define PG_RESIDENT_KERNEL(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks)
 
+// Groups do not depend on each other, so ptxas would multiply all of a step's before it scales any,
+// and spill their sums. It moves no load across this. No lane relies on it, so the emulator omits it.
+PG_DEVICE void keep_groups_apart() {
+#ifndef PG_EMULATOR
+  __syncwarp();
+#endif
+}
+
 #ifndef PG_EMULATOR
 #define PG_BIT_TRICKS
 

@@ -1,6 +1,7 @@
 // HIP's words for what quantised kernels need.
 
 #define PG_RESIDENT_KERNEL(threads, blocks) PG_KERNEL(threads)  // LLVM seeks occupancy unasked.
+PG_DEVICE void keep_groups_apart() {}  // So it also ends a group before it starts many more.
 
 #if !defined(PG_EMULATOR) && !PG_BF16_CONVERT
 #define PG_BIT_TRICKS

@@ -69,10 +69,16 @@ def _unsuitability(schedule: Schedule) -> tuple[int, ...]:
 def _warp_kernels(base: Kernel, target: Target, most_rows: int) -> Iterator[Kernel]:
     if not (oriented := _oriented(base, target)):
         return
+    instruction = fit(oriented, target).instruction
+
+    def suits(schedule: Schedule) -> bool:
+        """A narrow warp could get an older card's instruction, which is slower or imitated."""
+        return schedule.instruction == instruction and has_enough_registers(schedule)
+
     for rows, warps in itertools.product(ROWS_OF_A, WARPS):
         if rows <= most_rows and rows * warps[1] <= MOST_ROWS_BY_STEPS:
             kernels = (_with_tiles(oriented, weights, rows, warps) for weights in WEIGHT_ROWS)
-            fitting = (x for x in kernels if any(map(has_enough_registers, _fitted(x, target))))
+            fitting = (x for x in kernels if any(map(suits, _fitted(x, target))))
             # The widest that fits. Eight warps may also each take half as many weights.
             yield from itertools.islice(fitting, warps[0] * warps[1] // 4)
 

@@ -1,5 +1,6 @@
 """How much of a processor a block takes, worked out before anything is compiled."""
 
+from portable_gemm.description.codings import STEP
 from portable_gemm.description.schedule import VECTOR_BYTES, Schedule
 from portable_gemm.description.values import ceil_div
 from portable_gemm.lowering.coded_registers import blocks_by_registers, needed_registers
@@ -15,6 +16,8 @@ TRANSPOSING_REGISTERS = 24  # With neither operand along k: on RDNA 4, and Black
 RESERVED_BYTES = 1024  # Of shared memory, by the driver for each block, from Ampere on.
 CONSUMER_REGISTERS = (232, 232, 152)  # With one to three, as specialised_loop.h shares them out.
 CODED_RESERVE = 20, 64  # By so many, ptxas and LLVM may pass a quantised kernel's estimate.
+SHORT_GROUP_RESERVE = 4  # And ptxas by so many more, where it overlaps short groups.
+ROWS_IN_RESERVE = 32  # Before Ampere, each further row of a then costs it about one more.
 SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in another block.
 
 
@@ -24,7 +27,7 @@ def has_enough_registers(schedule: Schedule) -> bool:
     if any(schedule.codings) and schedule.specialised:
         return needed_registers(schedule) <= CONSUMER_REGISTERS[schedule.consumers - 1]
     if any(schedule.codings):
-        return needed_registers(schedule) + CODED_RESERVE[is_llvm] <= most_registers(schedule)
+        return needed_registers(schedule) + _coded_reserve(schedule) <= most_registers(schedule)
     sums, copies, fragments = _contents(schedule)
     copies /= 4 if schedule.copies_asynchronously else 1  # Then only their addresses.
     needed = sums + copies + (1 + schedule.is_lean) * fragments + BOOKKEEPING_REGISTERS
@@ -40,6 +43,14 @@ def has_enough_registers(schedule: Schedule) -> bool:
         needed += TRANSPOSING_REGISTERS + schedule.target.extra_registers
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.
     return needed <= most_registers(schedule)
+
+
+def _coded_reserve(schedule: Schedule) -> int:
+    is_llvm = schedule.target.language == "hip"
+    if is_llvm or not 0 < schedule.group < STEP // 2:
+        return CODED_RESERVE[is_llvm]
+    more_rows = max(0, schedule.warp[schedule.swapped] - ROWS_IN_RESERVE)
+    return CODED_RESERVE[0] + SHORT_GROUP_RESERVE + more_rows * (not schedule.copies_asynchronously)
 
 
 def has_spare_registers(schedule: Schedule) -> bool:

@@ -8,6 +8,8 @@ using Sums = Accumulator<InFloat<P>>;
 using Warp = WarpPlace<InFloat<P>>;
 constexpr bool W_IS_A = same_type<W, P::A>;
 constexpr int FRAGMENT_K = X::STEPS * P::Mma::K;
+// With fewer groups or rows, a step's groups all fit in registers, and are quickest side by side.
+constexpr bool HAS_CROWDED_GROUPS = P::GROUP < STEP / 2 && X::OUTER > 8;
 
 // What a lane holds for one step.
 struct Held {
@@ -37,6 +39,7 @@ PG_DEVICE void multiply_step(Sums& sums, Accumulator<P>& group, const Held& held
       sums.registers[at] += f32(group.registers[at]) * held.scales.at(plane, i, j, e, k);
     });
     group = {};
+    if (HAS_CROWDED_GROUPS) keep_groups_apart();
   }
 }
 
