@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from portable_gemm.description.codings import STEP
 from portable_gemm.description.elements import (
     BF16,
     F16,
@@ -66,13 +67,25 @@ def pickable_kernels(target: Target) -> Iterator[Kernel]:
 
 
 def pickable_quantised_kernels(target: Target) -> Iterator[Kernel]:
-    """For each format and for two pairs, those with the fewest registers to spare."""
-    bases = list(coded_bases(target))
+    """For each format and for two pairs, those with the fewest registers to spare.
+
+    Then come those for which that estimate is least to be trusted.
+    """
+    bases, others = list(coded_bases(target)), []
     for base in (*bases, *(replace(x, pair=True, epilogue=_SWIGLU) for x in (bases[0], bases[5]))):
         schedules = {kernel: fit(kernel, target) for kernel in coded_kernels(base, target)}
         for pipeline in ("warp", "specialised"):
             own = [kernel for kernel in schedules if kernel.pipeline == pipeline]
             yield from sorted(own, key=lambda kernel: _spare_registers(schedules[kernel]))[:2]
+        others += (kernel for kernel in schedules if _has_crowded_groups(schedules[kernel]))
+    yield from others
+
+
+def _has_crowded_groups(schedule):
+    """How far ptxas overlaps short groups changes from tile to tile."""
+    is_short = schedule.target.language == "cuda" and 0 < schedule.group < STEP // 2
+    is_crowded = is_short and not schedule.specialised and schedule.warp[schedule.swapped] > 8
+    return is_crowded and schedule.instruction.a_type is F16
 
 
 def tightest_grouped(base, cut, target):

@@ -6,6 +6,7 @@ architecture: sm_100
 tuned_as: sm80
 shared_memory: 232448
 processors: 148
+extra_registers: 8  # Held to what it takes for sm80, ptxas spills here.
 features: [load_matrix, async_copy, bf16_convert, dependent_launch]
 # As published for the B200, but for the rate. Only tcgen05 reaches that, so this is the H100's.
 clock: 1965

@@ -5,7 +5,7 @@ name: sm120
 architecture: sm_120
 shared_memory: 101376
 processors: 170
-extra_registers: 12  # ptxas takes up to so many more here than for sm100.
+extra_registers: 12  # ptxas takes up to so many more here than for sm80.
 # As published for the RTX 5090.
 clock: 2407
 bandwidth: 1792

@@ -8,10 +8,10 @@ from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.attention_layout import Layout, Product, Tiles, Variant, layout_of
 from portable_gemm.lowering.attention_pipeline import pipeline_of
 from portable_gemm.planning.occupancy import (
-    NARROW_WAVE_REGISTERS,
     REGISTER_BYTES,
     RESERVED_BYTES,
     most_registers,
+    narrow_wave_registers,
 )
 
 WIDTHS = (32, 64, 96, 128, 192, 256)  # Each has kernels of its own, and zeros fill up the rest.
@@ -110,9 +110,8 @@ def _needed_registers(variant: Variant, layout: Layout) -> float:
 
 def _fixed_registers(target: Target) -> int:
     addresses = ADDRESS_REGISTERS * ("load_matrix" not in target.features)
-    is_narrow = target.language == "hip" and target.wave_size < 64
     extra = 2 * target.extra_registers  # For each product.
-    return BOOKKEEPING_REGISTERS + max(addresses, NARROW_WAVE_REGISTERS * is_narrow) + extra
+    return BOOKKEEPING_REGISTERS + max(addresses, narrow_wave_registers(target)) + extra
 
 
 def _copy_registers(variant: Variant, layout: Layout) -> float:

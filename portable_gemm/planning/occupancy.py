@@ -2,7 +2,8 @@
 
 from portable_gemm.description.codings import STEP
 from portable_gemm.description.schedule import VECTOR_BYTES, Schedule
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.target import Target
+from portable_gemm.description.values import round_up
 from portable_gemm.lowering.coded_registers import blocks_by_registers, needed_registers
 from portable_gemm.lowering.fragments import plan_loads
 
@@ -23,7 +24,6 @@ SQUEEZE = 0.96  # The compiler makes do with a few less where that lets in anoth
 
 def has_enough_registers(schedule: Schedule) -> bool:
     """For the warp loop's sums, its fragments, and copies on their way."""
-    is_llvm = schedule.target.language == "hip"
     if any(schedule.codings) and schedule.specialised:
         return needed_registers(schedule) <= CONSUMER_REGISTERS[schedule.consumers - 1]
     if any(schedule.codings):
@@ -35,19 +35,23 @@ def has_enough_registers(schedule: Schedule) -> bool:
     if "load_matrix" not in schedule.target.features:
         needed += fragments / 4  # Each vector has an address of its own.
         needed += 2 * _half_empty_registers(schedule) if schedule.is_lean else 0
-    is_narrow = is_llvm and schedule.target.wave_size < 64 and not schedule.is_bulky
-    needed += NARROW_WAVE_REGISTERS * is_narrow
+    for_narrow_wave = narrow_wave_registers(schedule.target) * (not schedule.is_bulky)
+    needed += for_narrow_wave
     has_two_stages = schedule.copies_asynchronously and schedule.kernel.stages == 2
     is_transposing = schedule.b.row_major and not schedule.a.row_major
-    if is_transposing and (has_two_stages or (is_narrow and schedule.is_lean)):
+    if is_transposing and (has_two_stages or (for_narrow_wave and schedule.is_lean)):
         needed += TRANSPOSING_REGISTERS + schedule.target.extra_registers
     needed += 2 * DECODER_REGISTERS * _looks_up_rows(schedule)  # Also for what follows the loop.
     return needed <= most_registers(schedule)
 
 
+def narrow_wave_registers(target: Target) -> int:
+    return NARROW_WAVE_REGISTERS * (target.language == "hip" and target.wave_size < 64)
+
+
 def _coded_reserve(schedule: Schedule) -> int:
     is_llvm = schedule.target.language == "hip"
-    if is_llvm or not 0 < schedule.group < STEP // 2:
+    if is_llvm or not 0 < schedule.group < STEP:
         return CODED_RESERVE[is_llvm]
     more_rows = max(0, schedule.warp[schedule.swapped] - ROWS_IN_RESERVE)
     return CODED_RESERVE[0] + SHORT_GROUP_RESERVE + more_rows * (not schedule.copies_asynchronously)
@@ -68,9 +72,7 @@ def usual_registers(schedule: Schedule) -> int:
         wanted = 60 + 1.2 * (sums + copies) + DECODER_REGISTERS * _looks_up_rows(schedule)
     apart = _held_apart(schedule)  # A lane gets equally many of both kinds.
     wanted = max(wanted + _patch_registers(schedule) - apart, apart)
-    return min(
-        ceil_div(int(wanted * SQUEEZE), REGISTER_STEP) * REGISTER_STEP, most_registers(schedule)
-    )
+    return min(round_up(int(wanted * SQUEEZE), REGISTER_STEP), most_registers(schedule))
 
 
 def _held_apart(schedule: Schedule) -> float:
@@ -107,7 +109,7 @@ def _looks_up_rows(schedule: Schedule) -> bool:
 
 def most_registers(schedule: Schedule) -> int:
     target = schedule.target
-    own = ceil_div(target.registers, REGISTER_STEP) * REGISTER_STEP
+    own = round_up(target.registers, REGISTER_STEP)
     return max(1, min(own, target.processor_registers // schedule.threads))
 
 

@@ -83,6 +83,17 @@ def test_a_quantised_layers_few_kernels_include_the_best_for_decoding(element):
         assert cycles(size[:3], SM90, kernel) <= 1.02 * least
 
 
+@pytest.mark.parametrize("name", ["sm80", "sm100", "sm120"])
+def test_no_tile_for_two_int8_operands_gets_turings_instruction(name):
+    target, tile = find_target(name), (64, 64, 64)
+    codings = {
+        "a_coding": "int8 scales=f32 block=1x128",
+        "b_coding": "int8 scales=f32 block=128x128",
+    }
+    kernels = coded_kernels(Kernel("s8:row", "s8:column", "f32:row", tile, tile, **codings), target)
+    assert {fit(kernel, target).instruction.shape for kernel in kernels} == {(16, 8, 32)}
+
+
 def test_a_tiny_ragged_problem_is_not_repacked():
     assert chosen((33, 35, 37), SM90, F16).pipeline == "warp"
 
