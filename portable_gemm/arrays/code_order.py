@@ -6,18 +6,10 @@ puts two of them in the places of two 16-bit floats.
 """
 
 from portable_gemm.arrays.kinds import known_kind
-from portable_gemm.arrays.portable import (
-    Array,
-    library_of,
-    padded,
-)
-from portable_gemm.description.codings import (
-    QUARTERS,
-    STEP,
-    Coding,
-)
+from portable_gemm.arrays.portable import Array, library_of, padded
+from portable_gemm.description.codings import QUARTERS, STEP, Coding
 from portable_gemm.description.elements import U8, ElementType
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import ceil_div, round_up
 from portable_gemm.runtime.selection import current_choice
 
 
@@ -63,5 +55,5 @@ def best_run(codes: Array, group: int) -> int:
 def stored_by_block(values: Array, element: ElementType, coding: Coding, length: int) -> Array:
     """What a warp reads in one step lies together: all of a row's, or else one from each row."""
     if 0 < coding.block < STEP:
-        return padded(values, element, ceil_div(ceil_div(length, STEP) * STEP, coding.block))
+        return padded(values, element, ceil_div(round_up(length, STEP), coding.block))
     return padded(values.swapaxes(-1, -2), element, values.shape[-2]).swapaxes(-1, -2)

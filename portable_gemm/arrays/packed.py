@@ -10,7 +10,7 @@ from portable_gemm.arrays.portable import zeros
 from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import F64, S8, U8, ElementType, Operand, parse_operand
 from portable_gemm.description.schedule import VECTOR_BYTES
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import round_up
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 
 
@@ -95,7 +95,7 @@ def packed_unchecked(x: Any, operand: Operand) -> Packed:
     lines = kind.converted(x if row_major else x.swapaxes(-1, -2), element.stored)
     *outer, length = lines.shape
     multiple = group if group > 1 else VECTOR_BYTES * element.per_unit
-    padded = zeros(x, element.stored, (*outer, ceil_div(length, multiple) * multiple))
+    padded = zeros(x, element.stored, (*outer, round_up(length, multiple)))
     padded[..., :length] = lines
     if group > 1:
         grouped = padded.reshape(*outer, padded.shape[-1] // group, group).swapaxes(-2, -3)

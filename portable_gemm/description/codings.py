@@ -17,7 +17,7 @@ from portable_gemm.description.elements import (
     S16,
     ElementType,
 )
-from portable_gemm.description.values import ceil_div, parse_name
+from portable_gemm.description.values import parse_name, round_up
 from portable_gemm.errors import ArgumentError
 
 STEP = 128  # Codes of a row that a warp takes at a time.
@@ -127,7 +127,7 @@ class Coding(NamedTuple):
     def row_bytes(self, length: int) -> int:
         """Narrow codes come in whole steps, and the others in whole vectors."""
         bits = self.codes.bits
-        return ceil_div(length, STEP) * STEP * bits // 8 if bits < 8 else ceil_div(length, 16) * 16
+        return round_up(length, STEP) * bits // 8 if bits < 8 else round_up(length, 16)
 
 
 _CODING = re.compile(

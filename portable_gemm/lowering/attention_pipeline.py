@@ -10,7 +10,7 @@ from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import BARRIER_BYTES, LINE_BYTES, Schedule
 from portable_gemm.description.signature import Signature, alike
 from portable_gemm.description.target import Target
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import round_up
 from portable_gemm.lowering.arguments import tensor_maps
 from portable_gemm.lowering.attention import COMMON_STEPS, COMMON_TILES, SIGNATURE, attention_traits
 from portable_gemm.lowering.attention_layout import Tiles, Variant
@@ -38,7 +38,7 @@ class Pipeline(NamedTuple):
 def _in_panels(variant: Variant) -> Variant:
     """TMA loads whole lines, and fills them up with zeros."""
     panel = LINE_BYTES // variant.element.size
-    width, value_width = (ceil_div(x, panel) * panel for x in variant[1:3])
+    width, value_width = (round_up(x, panel) for x in variant[1:3])
     return variant._replace(width=width, value_width=value_width)
 
 
@@ -54,7 +54,7 @@ def pipeline_of(variant: Variant, tiles: Tiles, target: Target) -> Pipeline:
     scores = scheduled("column", tiles.columns, wide.width)
     mixing = scheduled("row", wide.value_width, tiles.columns)
     own = max(scores.tile_bytes(False), tiles.warp_rows * wide.staging_pitch)
-    own = ceil_div(own, SWIZZLE_BYTES) * SWIZZLE_BYTES
+    own = round_up(own, SWIZZLE_BYTES)
     sizes = [tiles.stages * each.tile_bytes(True) for each in (scores, mixing)]
     sizes += [(2 * tiles.stages + tiles.warps) * BARRIER_BYTES] * 2
     keys, values, of_keys, of_values, end = itertools.accumulate(sizes, initial=tiles.warps * own)

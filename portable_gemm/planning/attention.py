@@ -11,7 +11,7 @@ from portable_gemm.description.elements import BF16, F32, S32
 from portable_gemm.description.instruction import Instruction
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import ceil_div, round_up
 from portable_gemm.lowering.arguments import divisor_fields
 from portable_gemm.lowering.attention import (
     BAND,
@@ -36,8 +36,9 @@ from portable_gemm.planning.attention_tiles import (
     tile_width,
     tiles_for,
 )
+from portable_gemm.planning.copies import aligned, stored_batch
 from portable_gemm.planning.launch import Launch, Use
-from portable_gemm.planning.planner import Planner, stored_batch
+from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.problem import Matrix
 from portable_gemm.planning.select import SlowPathWarning
 
@@ -93,7 +94,7 @@ class AttentionPlanner:
         for name, (slot, view) in views.items():
             matrix, batch = _as_matrices(view, slot, _AXES.get(name, range(4)[-len(view.shape) :]))
             if name in OPERANDS and name not in written:
-                matrix = planner.aligned(matrix, batch)
+                matrix = aligned(planner, matrix, batch)
             self.values[name] = Use(matrix, batch, writable=name in written)
 
     def add_forward(self) -> None:
@@ -108,7 +109,7 @@ class AttentionPlanner:
     def _add_split(self, variant: Variant, parts: int) -> None:
         shapes = self.shapes
         batch, vector = (shapes.batch * parts, shapes.heads), VECTOR_BYTES // F32.size
-        widths = {"partials": ceil_div(shapes.value_width, vector) * vector, "partial_ends": 2}
+        widths = {"partials": round_up(shapes.value_width, vector), "partial_ends": 2}
         for name, width in widths.items():
             self.values[name] = Use(
                 self.planner.scratch(F32, shapes.queries, width, batch), batch, True
@@ -121,7 +122,7 @@ class AttentionPlanner:
 
     def add_gradients(self) -> None:
         shapes, batch = self.shapes, (self.shapes.batch, self.shapes.key_heads)
-        rows = ceil_div(shapes.rows + MAX_TILE, SHIFTED_ROWS) * SHIFTED_ROWS
+        rows = round_up(shapes.rows + MAX_TILE, SHIFTED_ROWS)
         self.values["facts"] = Use(self.planner.scratch(F32, 1, rows * FACTS, batch), batch, True)
         self._add(lower_shifts(self.variant, self.target), rows // SHIFTED_ROWS)
         writing = self._writing(shapes.width, shapes.value_width)

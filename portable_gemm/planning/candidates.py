@@ -9,7 +9,7 @@ from portable_gemm.description.fitting import deepest, fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel, may_convert_first, operand_type, operands
 from portable_gemm.description.schedule import least_lean_access
 from portable_gemm.description.target import Target
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import round_up
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.traits import MAX_UNROLLED_BYTES
 from portable_gemm.planning.extras import is_pair
@@ -51,7 +51,7 @@ def thin_kernels(base: Kernel, target: Target, n: int = 0) -> list[Kernel]:
     is_usual = base.kind == "plain" and not (base.alignment or base.pair)
     if not (is_usual and base.a.startswith(("f16:row", "bf16:row")) and base.precision != "f16"):
         return []
-    widths = [width for width in THIN_WIDTHS if not n or width == ceil_div(n, 32) * 32]
+    widths = [width for width in THIN_WIDTHS if not n or width == round_up(n, 32)]
     # Without matrix loads, rows of 16 would be read in half vectors, which conflict on banks.
     k = 16 if "load_matrix" in target.features else 32
     kernels = (replace(base, threadblock=(64, width, k), warp=(16, width, k)) for width in widths)

@@ -10,10 +10,11 @@ from portable_gemm.description.elements import F16, F32, ElementType
 from portable_gemm.description.epilogue import PER_COLUMN
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.schedule import VECTOR_BYTES
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import round_up
 from portable_gemm.lowering.source import DECODED_TILE, lower_decoding
+from portable_gemm.planning.copies import add_copying, aligned, stored_batch
 from portable_gemm.planning.options import Options, with_epilogue_types
-from portable_gemm.planning.planner import Planner, stored_batch
+from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.problem import Coded, Matrix, Problem
 from portable_gemm.planning.select import SlowPathWarning, kernel_for
 
@@ -91,17 +92,17 @@ def decoded(
     assert source.coded
     coding, length, *_ = source.coded
     source = source._replace(coded=source.coded._replace(is_along_k=True))  # Of the copying.
-    source, vector = planner.aligned(source, batch), VECTOR_BYTES // element.size
+    source, vector = aligned(planner, source, batch), VECTOR_BYTES // element.size
     program = lower_decoding(planner.target, coding, element, scales)
     tile, stored = (DECODED_TILE[0], DECODED_TILE[1] * vector), stored_batch(source, batch)
     copies = []
     for plane in source.planes():
         copies.append(copy := planner.scratch(element, source.rows, length, stored))
-        planner.add_copying(program, tile, plane, in_whole_vectors(copy), stored)
+        add_copying(planner, program, tile, plane, in_whole_vectors(copy), stored)
     return copies[0].joined(copies[1]) if copies[1:] else copies[0]
 
 
 def in_whole_vectors(copy: Matrix) -> Matrix:
     """Scratch memory has room for that."""
     vector = VECTOR_BYTES // copy.type.size
-    return copy._replace(columns=ceil_div(copy.columns, vector) * vector)
+    return copy._replace(columns=round_up(copy.columns, vector))

@@ -17,7 +17,7 @@ from portable_gemm.description.kernel import Kernel, changed
 from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule
 from portable_gemm.description.target import Target
 from portable_gemm.description.typing_rules import default_accumulator
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import ceil_div, round_up
 from portable_gemm.lowering.arguments import Patches, Slide
 from portable_gemm.lowering.epilogue import Accesses, usual_accesses
 from portable_gemm.lowering.members import constants, types
@@ -122,7 +122,7 @@ def add_depthwise_gradient(planner: Planner, a: Matrix, b: Matrix) -> tuple[Matr
     in_slice = max(ceil_div(strips, wanted), 4 * BLOCK_THREADS // in_block)
     slices = max(1, ceil_div(strips, in_slice))
     bundles = BUNDLES if slices > 2 * BUNDLES else 1
-    slices = ceil_div(slices, bundles) * bundles  # A slice with no strips gives zeros.
+    slices = round_up(slices, bundles)  # A slice with no strips gives zeros.
     sums = planner.scratch(sums_type, taps, b.columns, (slices, 1))
     problem = Problem((1, 1), a, b, None, None, sums)
     accesses = epilogue_accesses(schedule, [problem], Run(strip.run, along_row=True))

@@ -9,6 +9,7 @@ from portable_gemm.description.elements import BF16, F16, F32, F64, S32, S64
 from portable_gemm.description.epilogue import SECOND_BIAS, input_names
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from portable_gemm.planning.copies import copied
 from portable_gemm.planning.extras import PAIRED_BIAS, extra_slots, is_pair, result_slots
 from portable_gemm.planning.options import Options, result_type, with_epilogue_types
 from portable_gemm.planning.planner import Planner
@@ -113,7 +114,7 @@ def _across_the_cut(planner: Planner, problem: Problem) -> Problem:
     """An operand that runs along the axis that is cut is copied, or it would be read piecemeal."""
 
     def in_rows(rows: Matrix) -> Matrix:
-        return rows if rows.has_dense_rows else planner.copied(rows, problem.batch)
+        return rows if rows.has_dense_rows else copied(planner, rows, problem.batch)
 
     if problem.cut == "m":
         return problem._replace(a=in_rows(problem.a))

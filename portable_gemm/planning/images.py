@@ -7,8 +7,9 @@ from typing import NamedTuple
 from portable_gemm.arrays.views import View
 from portable_gemm.description.elements import ElementType
 from portable_gemm.description.schedule import HALF_VECTOR_BYTES, VECTOR_BYTES
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import round_up
 from portable_gemm.lowering.arguments import Patches, Slide
+from portable_gemm.planning.copies import add_copy
 from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.problem import SCRATCH, Matrix
 
@@ -126,7 +127,7 @@ def dense_copy(planner: Planner, source: Images, may_halve: bool = False) -> Ima
     size, count = source.type.size, len(source.outer)
     is_few = may_halve and source.channels.extent * size <= HALF_VECTOR_BYTES
     unit = (HALF_VECTOR_BYTES if is_few else VECTOR_BYTES) // size
-    channels = ceil_div(source.channels.extent, unit) * unit
+    channels = round_up(source.channels.extent, unit)
     given, laid_out, stride = [*source.outer, *source.pixels], list[Axis](), channels * size
     for extent, _ in reversed(given):
         laid_out.insert(0, axis(extent, stride))
@@ -149,4 +150,4 @@ def _add_copy(planner: Planner, source: Images, copy: Images) -> None:
         each.matrix(axes[:rows] + axes[rows + 1 :], axes[rows], each.channels)
         for each, axes in ((source, given), (copy, laid_out))
     )
-    planner.add_copy(read, written, tuple(x.extent for i, x in enumerate(given) if i != rows))
+    add_copy(planner, read, written, tuple(x.extent for i, x in enumerate(given) if i != rows))

@@ -1,69 +1,39 @@
-"""Makes launches of a problem and a kernel: repacking, the product, and split-K's reduction."""
+"""Makes launches of a problem and a kernel: the product, and split-K's reduction."""
 
-import math
 from collections.abc import Sequence
 
-from portable_gemm.description.elements import F32, ElementType, Operand
+from portable_gemm.description.elements import Operand
 from portable_gemm.description.epilogue import result_names
 from portable_gemm.description.fitting import deepest, fit
 from portable_gemm.description.kernel import Kernel, changed, expression_of, operands
-from portable_gemm.description.schedule import (
-    HALF_VECTOR_BYTES,
-    LINE_BYTES,
-    VECTOR_BYTES,
-    Run,
-    Schedule,
-)
+from portable_gemm.description.schedule import VECTOR_BYTES, Run, Schedule
 from portable_gemm.description.values import ceil_div
 from portable_gemm.errors import UnsupportedError
 from portable_gemm.lowering.arguments import PRODUCT, Scalar, pack_scalar
 from portable_gemm.lowering.epilogue import Accesses
 from portable_gemm.lowering.groups import SHARE_BYTES
-from portable_gemm.lowering.source import (
-    HELPER_THREADS,
-    REPACK_ROWS,
-    Program,
-    lower_conversion,
-    lower_gemm,
-    lower_reduction,
-    lower_repack,
-    repack_tile,
-)
+from portable_gemm.lowering.source import HELPER_THREADS, lower_gemm, lower_reduction
 from portable_gemm.planning.alignment import epilogue_accesses, with_alignment
 from portable_gemm.planning.arguments import converted_values, map_values, product_values
+from portable_gemm.planning.copies import converted, mappable
 from portable_gemm.planning.cost import best_slices
 from portable_gemm.planning.im2col import suits_im2col
-from portable_gemm.planning.launch import Area, Clear, Launch, Listed, Step, Steps
-from portable_gemm.planning.occupancy import resident_blocks
-from portable_gemm.planning.problem import (
-    MAX_MAPPED_EXTENT,
-    SCRATCH,
-    SECTOR_BYTES,
-    AtMost,
-    Groups,
-    Matrix,
-    Problem,
-)
+from portable_gemm.planning.launch import Area, Clear, Launch, Listed
+from portable_gemm.planning.problem import MAX_MAPPED_EXTENT, AtMost, Groups, Problem
 from portable_gemm.planning.shares import listing, most_shares
+from portable_gemm.planning.step_list import StepList
 from portable_gemm.runtime.selection import Location
 
 COUNTER_BYTES = 4
 
 
-class Planner:
-    """Collects a call's steps. If it `is_general`, its kernels serve calls with other inputs."""
+class Planner(StepList):
+    """Adds the steps of products. If it `is_general`, its kernels serve calls with other inputs."""
 
     def __init__(self, location: Location, is_general: bool = False) -> None:
-        self.location, self.target = location, location.target
-        self.device = location.runtime.device
+        super().__init__(location)
         self.is_general = is_general
-        self.steps: list[Step] = []
-        self.scratch_used = 0
-        self.scratch_bytes = 0
         self._shares: dict[tuple[Groups, int], Area] = {}  # Products of the same groups share one.
-
-    def finished(self) -> Steps:
-        return Steps(self.steps, self.scratch_bytes)
 
     def add_product(self, problem: Problem, kernel: Kernel, slices: int | None) -> "Planner":
         fit(kernel, self.target)  # A kernel that cannot run is refused even with nothing to do.
@@ -95,29 +65,6 @@ class Planner:
             table = self.area(len(entries) * PRODUCT.size)
             self.add_launch(whole.given(table=table, outer_batches=len(entries)), 0, work)
 
-    def add_copy(
-        self, source: Matrix, copy: Matrix, batch: tuple[int, ...], splits: bool = False
-    ) -> None:
-        """The copy's rows must be aligned vectors, or half of one. Zeros fill them up."""
-        narrow_ways = {VECTOR_BYTES: "narrow", HALF_VECTOR_BYTES: "half"}
-        way = narrow_ways.get(copy.columns * copy.type.size) or _way_to_copy(source)
-        program = lower_repack(self.target, source.type, way, splits)
-        self.add_copying(program, repack_tile(source.type, way), source, copy, batch)
-
-    def add_copying(
-        self,
-        program: Program,
-        tile: tuple[int, int],
-        source: Matrix,
-        copy: Matrix,
-        batch: tuple[int, ...],
-    ) -> None:
-        unused = source._replace(batch_strides=(0,) * len(batch), coded=None)
-        copying = Problem(batch, source, unused, None, None, copy).simplified()
-        for piece in [] if copying.is_empty else copying.pieces():
-            values = product_values(piece, tile)
-            self.add_launch(Launch(program, values), 0, values["end_work"])
-
     def _add_piece(self, problem: Problem, kernel: Kernel, slices: int) -> None:
         schedule = fit(kernel, self.target)
         if problem.k == 0 and not problem.groups:
@@ -126,7 +73,8 @@ class Planner:
         if schedule.specialised:
             problem = self._with_mappable_operands(problem, schedule)
         if schedule.kernel.converts_first:
-            a, b = (self.converted(x, problem.batch) for x in (problem.a, problem.b.transposed()))
+            along_k = problem.a, problem.b.transposed()
+            a, b = (converted(self, x, problem.batch) for x in along_k)
             problem = problem._replace(a=a, b=b.transposed())
         schedule = fit(with_alignment(kernel, [problem]), self.target)
         (launch,) = self._products([problem], schedule, slices)
@@ -250,80 +198,10 @@ class Planner:
             raise UnsupportedError("this convolution is beyond the limits of TMA's im2col mode")
         seen, splits = _as_seen(problem, schedule), schedule.three_passes
         a, b = (
-            self._mappable(matrix.as_rows(by_rows), problem.batch, splits).as_rows(by_rows)
+            mappable(self, matrix.as_rows(by_rows), problem.batch, splits).as_rows(by_rows)
             for matrix, by_rows in ((seen.a, schedule.a.row_major), (seen.b, schedule.b.row_major))
         )
         return _as_seen(seen._replace(a=a, b=b), schedule)
-
-    def _mappable(self, source: Matrix, batch: tuple[int, ...], splits: bool) -> Matrix:
-        """`source` if a tensor map can describe it, and else a row-major copy in scratch memory.
-
-        A copy that `splits` has a high and a low part for each value.
-        """
-        if source.patches or (source.suits_tensor_map and not splits):
-            return source
-        return self.copied(source, batch, splits)
-
-    def aligned(self, source: Matrix, batch: tuple[int, ...]) -> Matrix:
-        """`source` if its rows are whole aligned vectors, and else a copy that zeros fill up."""
-        vector = VECTOR_BYTES // source.type.size
-        if source.suits_tensor_map and source.columns % vector == 0:
-            return source
-        copy = self.copied(source._replace(coded=None), batch)
-        return copy._replace(columns=_round_up(source.columns, vector), coded=source.coded)
-
-    def copied(self, source: Matrix, batch: tuple[int, ...], splits: bool = False) -> Matrix:
-        stored = stored_batch(source, batch)
-        line = LINE_BYTES // F32.size
-        columns = _round_up(2 * source.columns, line) if splits else source.columns
-        copies = []
-        for plane in source.planes():
-            copies.append(copy := self.scratch(source.type, source.rows, columns, stored))
-            # Whole vectors are written, and the rows' padding has room for the last one.
-            padded = copy._replace(columns=_round_up(columns, VECTOR_BYTES // source.type.size))
-            self.add_copy(plane, padded, stored, splits)
-        return copies[0].joined(copies[1]) if source.second else copies[0]
-
-    def converted(self, source: Matrix, batch: tuple[int, ...]) -> Matrix:
-        """A row-major copy as scaled f16, which still goes by the name of bf16."""
-        vector, way = VECTOR_BYTES // source.type.size, _way_to_copy(source)
-        columns, stored = _round_up(source.columns, vector), stored_batch(source, batch)
-        program = lower_conversion(self.target, way, vector if source.run_length == vector else 1)
-        copies = []
-        for plane in source.planes():
-            copy = self.scratch(source.type, source.rows, columns + vector, stored)
-            self.add_copying(program, (REPACK_ROWS[way], copy.columns), plane, copy, stored)
-            copies.append(copy._replace(columns=columns))
-        return copies[0].joined(copies[1]) if source.second else copies[0]
-
-    def scratch(
-        self, element: ElementType, rows: int, columns: int, batch: tuple[int, ...]
-    ) -> Matrix:
-        # Long rows start on cache lines, so that a tile's row never straddles two.
-        row_bytes = columns * element.size
-        pitch = _round_up(row_bytes, LINE_BYTES if row_bytes > 4 * LINE_BYTES else SECTOR_BYTES)
-        outer, inner = batch
-        strides = (inner * rows * pitch * (outer > 1), rows * pitch * (inner > 1))
-        offset, _ = self.area(math.prod(batch) * rows * pitch)
-        return Matrix(element, SCRATCH, rows, columns, pitch, element.size, strides, offset)
-
-    def area(self, size: int) -> Area:
-        area = Area(_round_up(self.scratch_used, LINE_BYTES), size)
-        self.scratch_used = sum(area)
-        self.scratch_bytes = max(self.scratch_bytes, self.scratch_used)
-        return area
-
-    def add_launch(self, launch: Launch, first: int, end: int) -> None:
-        """Resident blocks share the work. Others take a piece each, in as many grids as need be."""
-        cluster, most = launch.program.cluster_blocks, self.target.max_blocks
-        if launch.schedule and launch.schedule.specialised:
-            room = self.device.processors * resident_blocks(launch.schedule)
-            blocks = min(end - first, max(1, room // cluster)) * cluster
-            self.steps.append(launch.given(first_work=first, end_work=end)._replace(blocks=blocks))
-            return
-        for start in range(first, end, most):
-            blocks = min(most, end - start)
-            self.steps.append(launch.given(first_work=start)._replace(blocks=blocks))
 
 
 def _tiles(launch: Launch) -> int:
@@ -336,16 +214,6 @@ def _own_sides(problem: Problem) -> tuple[int, int]:
     if problem.cut == "n":
         return problem.m, problem.transposed().size.m
     return problem.size.m, problem.n
-
-
-def _way_to_copy(source: Matrix) -> str:
-    return "straight" if source.operand(row_major_if_either=True).row_major else "transposed"
-
-
-def stored_batch(source: Matrix, batch: tuple[int, ...]) -> tuple[int, ...]:
-    """A matrix that is broadcast is copied once, and in an empty batch not at all."""
-    steps = zip(batch, source.batch_strides, strict=True)
-    return tuple(extent if step else min(1, extent) for extent, step in steps)
 
 
 def _as_seen(problem: Problem, schedule: Schedule) -> Problem:
@@ -366,7 +234,3 @@ def bare_kernel(kernel: Kernel, schedule: Schedule) -> Kernel:
     )
     # Wider results can need more shared memory on their way out.
     return next(iter(deepest(bare, bare.stages, schedule.target)), bare)
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple

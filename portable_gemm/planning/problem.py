@@ -9,7 +9,7 @@ from portable_gemm.arrays.views import View
 from portable_gemm.description.codings import Coding
 from portable_gemm.description.elements import ElementType, Operand
 from portable_gemm.description.schedule import VECTOR_BYTES
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import ceil_div, round_up
 from portable_gemm.lowering.arguments import Patches, Spacing
 from portable_gemm.planning.cost import Size
 
@@ -31,7 +31,7 @@ class AtMost(int):
 def planned_alike(rows: int) -> range:
     """The numbers of rows that share a plan with this one."""
     step = 8 if rows <= 16 else 16 if rows <= 512 else 64
-    most = ceil_div(rows, step) * step
+    most = round_up(rows, step)
     return range(max(2, most - step + 1), most + 1) if rows > 1 else range(rows, rows + 1)
 
 

@@ -16,10 +16,11 @@ from portable_gemm.description.fitting import fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel, changed, codings, operands
 from portable_gemm.description.schedule import VECTOR_BYTES
 from portable_gemm.description.target import Target
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import round_up
 from portable_gemm.errors import ArgumentError, ArgumentTypeError
 from portable_gemm.planning.candidates import base_kernel
 from portable_gemm.planning.coded_tiles import coded_kernels
+from portable_gemm.planning.copies import aligned, converted, stored_batch
 from portable_gemm.planning.cost import Model
 from portable_gemm.planning.decoding import (
     add_through_scratch,
@@ -29,7 +30,7 @@ from portable_gemm.planning.decoding import (
     plain_type,
 )
 from portable_gemm.planning.options import Options, with_epilogue_types
-from portable_gemm.planning.planner import Planner, stored_batch
+from portable_gemm.planning.planner import Planner
 from portable_gemm.planning.portfolio import TALL, fastest, fastest_for_groups
 from portable_gemm.planning.problem import Coded, Matrix, Problem, planned_alike
 from portable_gemm.planning.select import warn_of_slow_bf16
@@ -162,7 +163,7 @@ def _suits_steps(coding: Coding, part: Matrix, k: int) -> bool:
     if not 0 < coding.block < STEP or part.columns == 1:
         return True
     width = min(STEP // coding.block, VECTOR_BYTES // part.type.size)
-    return part.run_length >= width and part.columns * coding.block >= ceil_div(k, STEP) * STEP
+    return part.run_length >= width and part.columns * coding.block >= round_up(k, STEP)
 
 
 def _ways(problem: Problem, options: Options, target: Target) -> list[Way]:
@@ -208,13 +209,13 @@ def _for_kernel(planner: Planner, piece: Problem, kernel: Kernel) -> Problem:
         return piece
     a, coding, batch = piece.a, codings(kernel)[0], piece.batch
     if coding and coding.divides:
-        a = _with_row_scales(planner.converted(a, batch), coding)
+        a = _with_row_scales(converted(planner, a, batch), coding)
     elif a.coded and coding and (element := operands(kernel)[0].type) in (F16, E4M3_FNUZ):
         scales = tuple(part for part in a.coded.parts if part[0] != "zeros")
         a = decoded(planner, a, element, batch, scales=False)
         a = in_whole_vectors(a)._replace(coded=Coded(coding, piece.k, parts=scales))
-    b = planner.aligned(piece.b.transposed(), batch).transposed()
-    return piece._replace(a=planner.aligned(a, batch), b=b)
+    b = aligned(planner, piece.b.transposed(), batch).transposed()
+    return piece._replace(a=aligned(planner, a, batch), b=b)
 
 
 def _with_row_scales(converted: Matrix, coding: Coding) -> Matrix:

@@ -10,7 +10,7 @@ from portable_gemm.description.elements import Operand
 from portable_gemm.description.fitting import fit, gains_from_f16
 from portable_gemm.description.kernel import Kernel
 from portable_gemm.description.target import Target
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import ceil_div, round_up
 from portable_gemm.planning.alignment import Allowances, allowances, narrowed
 from portable_gemm.planning.candidates import (
     THIN_WIDTHS,
@@ -118,7 +118,7 @@ def _traits(lead: Problem, size: Size, slices: int | None, target: Target) -> _T
         may_use_tma &= lead.cut == "m" and weights.suits_tensor_map and weights.type.size == 2
     is_crowded = bool(patches and (patches.slides[2:] or lead.d.spacing))
     tall_width = next((x for x in TALL_WIDTHS if patches and n <= x), 0)
-    thin_width = ceil_div(n, 32) * 32 * is_thin
+    thin_width = round_up(n, 32) * is_thin
     return _Traits(thin_width, tall_width, may_use_tma, slices == 1, is_crowded, bool(lead.groups))
 
 

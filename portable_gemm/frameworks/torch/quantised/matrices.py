@@ -10,7 +10,7 @@ from portable_gemm.arrays import code_order
 from portable_gemm.arrays.portable import type_name
 from portable_gemm.arrays.quantised import Quantized
 from portable_gemm.description.codings import SCALE_TYPES, STEP, Coding, Encoding
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import ceil_div, round_up
 from portable_gemm.errors import ArgumentError
 from portable_gemm.ops.pytorch.bilinear import FP8
 from portable_gemm.ops.pytorch.operators import LIBRARY
@@ -54,7 +54,7 @@ def _in_steps(of_blocks: Tensor, block: int, length: int) -> Tensor:
     """Where a step has several blocks, a lane takes theirs in one load."""
     if not 0 < block < STEP:
         return of_blocks
-    missing = ceil_div(ceil_div(length, STEP) * STEP, block) - of_blocks.shape[1]
+    missing = ceil_div(round_up(length, STEP), block) - of_blocks.shape[1]
     return (functional.pad(of_blocks, (0, missing)) if missing else of_blocks).contiguous()
 
 

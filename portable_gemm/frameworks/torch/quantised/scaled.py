@@ -9,7 +9,7 @@ from torch import Tensor
 
 from portable_gemm.arrays.portable import type_name
 from portable_gemm.arrays.quantised import Quantized
-from portable_gemm.description.values import ceil_div
+from portable_gemm.description.values import ceil_div, round_up
 from portable_gemm.errors import ArgumentError
 from portable_gemm.frameworks.products import Product
 from portable_gemm.frameworks.torch.products import Reading
@@ -145,7 +145,7 @@ def _by_recipe(
     require(swizzle == _UNSWIZZLED, "only the scales of blocks of 16 or 32 may be swizzled")
     rows, blocks = operand.rows, ceil_div(operand.length, 128)
     if recipe == _128X128:  # k comes first there, and is padded.
-        require(own.shape == (ceil_div(blocks, 4) * 4, ceil_div(rows, 128)), _MISFIT)
+        require(own.shape == (round_up(blocks, 4), ceil_div(rows, 128)), _MISFIT)
         return _by_shape(operand, own[:blocks].T)
     if recipe == _1X128:
         require(own.shape == (rows, blocks), _MISFIT)
