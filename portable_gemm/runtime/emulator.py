@@ -10,6 +10,7 @@ import shutil
 import struct
 import sys
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -157,8 +158,24 @@ def fp8_prelude(architecture: str) -> str:
     return f'\n#define PG_E4M3 "{e4m3}"\n{emulator_text("device_fp8")}'
 
 
+class _Library:
+    """A kernel's code, which is unloaded when nothing holds it any more."""
+
+    def __init__(self, binary: bytes) -> None:
+        machine()
+        library = load_library(binary)
+        self.entry = ctypes.cast(library.pg_emu_entry, ctypes.c_void_p).value
+        handle = ctypes.c_void_p(library._handle)  # Despite its name, ctypes documents it.
+        # At exit, another thread may still be running the kernel.
+        weakref.finalize(self, ctypes.CDLL(None).dlclose, handle).atexit = False
+
+
+# Each takes five of the 65,530 mappings that Linux allows a process, and no graph can need it here.
+_library_for = functools.lru_cache(maxsize=256)(_Library)
+
+
 class _Function(NamedTuple):
-    address: int | None
+    binary: bytes
     program: Program
 
 
@@ -184,21 +201,22 @@ class EmulatorRuntime(Runtime):
         return find_binary(host_compiler, source, f"kernel on {platform.machine()}")
 
     def load(self, binary: bytes, program: Program) -> _Function:
-        machine()
-        entry = load_library(binary).pg_emu_entry
-        return _Function(ctypes.cast(entry, ctypes.c_void_p).value, program)
+        _library_for(binary)  # So that a failure to load comes before any launch.
+        return _Function(binary, program)
 
     def launcher(self, function: Any, blocks: int, arguments: Fill, regions: Regions) -> Start:
         return lambda call, _: self._launch(function, blocks, arguments(call), regions(call))
 
     def _launch(self, function: _Function, blocks: int, arguments: bytes, reach: Any) -> None:
-        (address, program), regions = function, [struct.pack("<3Q", *each) for each in reach]
+        library, program = _library_for(function.binary), function.program
+        regions = [struct.pack("<3Q", *each) for each in reach]
         if not 0 < blocks <= program.target.max_blocks:
             raise BackendError(f"{program.target.name} cannot launch {blocks:,} blocks")
         watch = _watch.get() or Watch()
         launch = Launch(
-            *(address, arguments, b"".join(regions), len(regions), blocks, program.cluster_blocks),
-            *(program.threads, program.target.wave_size, program.shared_bytes),
+            *(library.entry, arguments, b"".join(regions), len(regions), blocks),
+            *(program.cluster_blocks, program.threads, program.target.wave_size),
+            program.shared_bytes,
             "dependent_launch" in program.target.features,
             *(watch.reverse_waves, watch.count_conflicts, watch.check_fences),
         )

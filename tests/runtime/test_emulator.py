@@ -1,11 +1,15 @@
 """Each of the emulator's checks, shown on the fault that it is for."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from planting import planted
 from support import kernel, product, python, whole
 
 import portable_gemm as pg
+from portable_gemm.runtime.emulator import EmulatorRuntime
 
 
 @pytest.mark.parametrize(
@@ -60,3 +64,16 @@ def test_subnormals_are_kept_though_the_host_flushes_them(torch):
     finally:
         torch.set_flush_denormal(False)
     assert (got == 2.0**-15).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_kernels_do_not_use_up_the_mappings_of_a_process(launches):
+    a, b = whole(24, 32, seed=1), whole(24, 32).T
+    pg.gemm(a, b)
+    runtime, program = EmulatorRuntime(), launches[0]
+    binary, maps = runtime.binary(program), Path("/proc/self/maps")
+    before = len(maps.read_text().splitlines())
+    # The loader ignores what follows a library's end.
+    kept = [runtime.load(binary + str(number).encode(), program) for number in range(2000)]
+    assert len(maps.read_text().splitlines()) - before < len(kept)
+    assert np.array_equal(pg.gemm(a, b), product(a, b))  # Its kernel was the first to be unloaded.
