@@ -1,6 +1,7 @@
 """What every compiler has in common: a cache in front, and a log when it fails."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import tempfile
@@ -86,7 +87,13 @@ def load_library(binary: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
     """Loads the very bytes that were checked, not a path that might since have changed."""
     with temporary_folder() as folder:
         (path := Path(folder, "kernel.so")).write_bytes(binary)
-        return ctypes.CDLL(str(path), mode)
+        path.chmod(0o700)
+        try:
+            return ctypes.CDLL(str(path), mode)
+        except OSError as error:
+            if not os.access(path, os.X_OK):  # The folder is mounted noexec, so it is to blame.
+                raise
+            raise BackendError(f"a compiled library does not load: {error}") from None
 
 
 class CommandCompiler(Compiler):
