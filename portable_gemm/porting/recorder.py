@@ -61,8 +61,14 @@ class Recorder:
         calls = self._products[key].calls if key in self._products else 0
         settings = json.loads(key)[2]
         self._products[key] = RecordedProduct(product.operation, layouts, settings, calls + 1)
-        kernel = kernel_name(product.planned(self._choice)) if self._choice else "native"
-        return Checked(kernel, own_error(product, result))
+        return Checked(self._kernel_for(product), own_error(product, result))
+
+    def _kernel_for(self, product: Product) -> str:
+        if not self._choice:
+            return "native"
+        name = kernel_name(product.planned(self._choice))
+        formats = {x.format for x in product.named_arrays().values() if isinstance(x, Quantized)}
+        return f"{' and '.join(sorted(formats))} on {name}" if formats else name
 
     def sample_input(self, origin: str, tensor: Any) -> Input:
         found = _sampled(origin, tensor, min(INPUT_SAMPLES, self._input_room))

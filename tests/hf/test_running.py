@@ -38,6 +38,13 @@ def test_logits(load, torch, tmp_path, plain, device):
     torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["./absent", "/absent", "~/models/absent", "a/b/absent", ""])
+def test_a_mistyped_folder(load, name):
+    for use in (load, porting.port):
+        with pytest.raises(pg.Error, match=f"there is no folder '{name}'"):
+            use(name)
+
+
 @pytest.mark.parametrize(
     "codes",
     [
@@ -134,7 +141,8 @@ def test_port_and_compare(command, tmp_path, plain, dtype):
     comparison, record = porting.compare(old, new), porting.Record.load(new)
     assert comparison.passed and comparison.unmatched == ([], []) and record.run.coverage == 1
     layer = next(x for x in record.layers if x.name == DOWN)
-    assert layer.kind == "QuantizedLinear" and layer.own_error is not None and layer.kernels
+    assert layer.kind == "QuantizedLinear" and layer.own_error is not None
+    assert layer.kernels[0].startswith("int4 on mmac_")
 
     change_tensors(tmp_path, {f"{DOWN}.scales": np.ones((3, 64), np.float16)})
     assert command("port", tmp_path, "-o", other, "--strict", "--backend", "native")[0] == 0

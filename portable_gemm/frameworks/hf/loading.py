@@ -1,12 +1,14 @@
 """Loads a model through transformers, and refuses what that would only warn of."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import transformers
+from huggingface_hub.utils import HFValidationError, validate_repo_id
 
 from portable_gemm.errors import ArgumentError, MissingExtraError, printable
 from portable_gemm.frameworks.hf.configs import file_of, model_class, read_config, take_quantization
@@ -24,6 +26,7 @@ class RemoteCodeError(ArgumentError):
 def load_model(name: str, options: Options, keeps_remote_head: bool = True) -> Any:
     if "quantization_config" in options:
         raise ArgumentError("load takes no quantization_config: it goes by the checkpoint's own")
+    _check_name(name)
     # Given None, transformers would ask at the terminal.
     options = {**options, "trust_remote_code": options.get("trust_remote_code") or False}
     with _explained(name, options):
@@ -35,6 +38,18 @@ def load_model(name: str, options: Options, keeps_remote_head: bool = True) -> A
         else:
             model, report = _load_quantised(loader, name, quantization, others | {"config": config})
     return (model, report) if options.get("output_loading_info") else model
+
+
+def _check_name(name: str) -> None:
+    """transformers would take a mistyped path for a name, and complain of its characters."""
+    if os.path.exists(name):
+        return
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        raise ArgumentError(
+            f"there is no folder {printable(name)!r}, nor can that be a Hugging Face name"
+        ) from None
 
 
 def _load_plain(loader: Any, name: str, options: Options) -> tuple[Any, Any]:
