@@ -75,6 +75,7 @@ def test_a_clean_installation(tmp_path, form, age):
     (tmp_path / "kernel.yaml").write_text((ROOT / "examples" / "kernel.yaml").read_text())
     for arguments, extra in (
         (["port", "a:b"], "torch"),
+        (["port", "owner/model"], "hf"),
         (["port", "model.onnx"], "onnx"),
         (["build", "kernel.yaml", "--target", "sm80"], "cuda12"),
     ):

@@ -17,7 +17,7 @@ from portable_gemm.porting.entries import Run
 from portable_gemm.porting.model_inputs import read_inputs
 from portable_gemm.porting.recorder import Recorder
 from portable_gemm.porting.records import Record
-from portable_gemm.porting.request import Facts, Request
+from portable_gemm.porting.request import Facts, Request, names_a_function
 from portable_gemm.runtime.selection import current_choice, locate, use
 
 _FLOATS = (BF16, F16, F32, F64)  # The coarsest first.
@@ -91,7 +91,7 @@ def _framework(model: Any) -> Callable[[Request, Scope, Recorder], Facts]:
         with requiring("onnx"):
             from portable_gemm.porting.onnx_recording import record_onnx
         return record_onnx
-    with requiring("torch"):
+    with requiring("hf" if is_named and not names_a_function(os.fspath(model)) else "torch"):
         from portable_gemm.porting.torch_recording import record_torch
     return record_torch
 

@@ -1,5 +1,7 @@
 """What `port` is asked for, and what a framework reports back."""
 
+import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -24,3 +26,7 @@ class Facts(NamedTuple):
     device: str  # Where the framework's own kernels ran.
     flags: Mapping[str, Any]
     versions: Mapping[str, str]
+
+
+def names_a_function(name: str) -> bool:
+    return bool(re.fullmatch(r".+:[A-Za-z_]\w*", name)) and not os.path.isdir(name)

@@ -26,7 +26,7 @@ from portable_gemm.frameworks.torch.unknown import tensor_leaves
 from portable_gemm.porting.hf_inputs import drawn_inputs
 from portable_gemm.porting.model_inputs import identity
 from portable_gemm.porting.recorder import tensors_in
-from portable_gemm.porting.request import Request
+from portable_gemm.porting.request import Request, names_a_function
 
 _MODEL_FILES = (".json", ".py", ".safetensors", ".bin", ".txt", ".model")
 _MASKED = -1e9  # Or lower: what an additive mask holds.
@@ -90,8 +90,7 @@ def _dequantised(module: Any) -> Any:
 
 def _load(request: Request) -> tuple[Any, Any]:
     name = os.fspath(request.model)
-    is_function = re.fullmatch(r".+:[A-Za-z_]\w*", name) and not os.path.isdir(name)
-    if is_function:
+    if names_a_function(name):
         return _from_function(name, request)
     if os.path.isdir(name):
         note_input(*(path for path in Path(name).iterdir() if path.suffix in _MODEL_FILES))
