@@ -94,6 +94,7 @@ def _choose_instruction(kernel: Kernel, target: Target) -> Instruction:
         raise UnsupportedError(
             f"{target.name} has no {''.join(f'{word} ' for word in asked if word)}instruction "
             f"for {a} by {b} in the {kernel.pipeline} pipeline"
+            + ", which is Hopper's" * (kernel.pipeline == "specialised")
             + (f"; it has {others}" if others else "")
         )
     # Never drop from the matrix units to SIMT unasked: a tile that fits none of them is refused.

@@ -137,6 +137,6 @@ def _detect() -> str:
         "portable_gemm found no GPU, so kernels are EMULATED on the CPU, which is slow. "
         f"Set {BACKEND_VARIABLE}=emulator to choose that without this warning.",
         RuntimeWarning,
-        stacklevel=2,
+        stacklevel=1,
     )
     return "emulator"
